@@ -1,0 +1,15 @@
+//! Errors, shapes, element types and the hash: what every other folder builds on.
+
+mod dtype;
+mod error;
+pub(crate) mod files;
+pub(crate) mod hash;
+mod init;
+mod shape;
+
+pub use dtype::DType;
+pub use error::{Error, ErrorKind, Result};
+pub use init::Init;
+
+pub(crate) use error::nearest;
+pub(crate) use shape::Shape;

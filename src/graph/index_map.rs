@@ -1,0 +1,222 @@
+//! A function from the rows of one set to the rows of another, and what kernels derive from it.
+
+use super::{WorkList, WorkStyle};
+use std::any::Any;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+
+/// The target of a row that a partial map leaves out.
+pub(crate) const NONE: u32 = u32::MAX;
+
+/// Entries after the end of a column, so that kernels can look ahead to prefetch without a test.
+const PADDING: usize = 64;
+
+/// An array of indices that remembers its copies on devices.
+pub(crate) struct Indices {
+    values: Vec<u32>,
+    copies: Mutex<Vec<(u64, Arc<dyn Any + Send + Sync>)>>,
+}
+
+impl Indices {
+    pub fn new(values: Vec<u32>) -> Arc<Self> {
+        Arc::new(Self { values, copies: Mutex::default() })
+    }
+
+    /// The copy on device `device`, made by `upload` the first time.
+    pub fn copy_on<T: Any + Send + Sync, E>(
+        &self,
+        device: u64,
+        upload: impl FnOnce() -> Result<T, E>,
+    ) -> Result<Arc<T>, E> {
+        let mut copies = self.copies.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(copy) =
+            copies.iter().find(|(on, _)| *on == device).and_then(|(_, copy)| copy.clone().downcast().ok())
+        {
+            return Ok(copy);
+        }
+        let copy = Arc::new(upload()?);
+        copies.push((device, copy.clone()));
+        Ok(copy)
+    }
+}
+
+impl Deref for Indices {
+    type Target = [u32];
+
+    fn deref(&self) -> &[u32] {
+        &self.values
+    }
+}
+
+/// A checked index map. A row's *group* is the rows that share its target, in their own order.
+pub(crate) struct IndexMap {
+    id: u64,
+    targets: Arc<Indices>,
+    bound: usize,
+    offsets: OnceLock<Arc<Indices>>,
+    order: OnceLock<Arc<Indices>>,
+    inverse: OnceLock<Arc<IndexMap>>,
+    work: Mutex<Vec<(WorkStyle, Arc<WorkList>)>>,
+    columns: Memo<Indices>,
+    compositions: Memo<IndexMap>,
+    pairs: Memo<Pairs>,
+}
+
+/// The distinct pairs of targets that two maps give a row, ordered by the second and then the first.
+pub(crate) struct Pairs {
+    pub of_row: Arc<IndexMap>,
+    pub first: Arc<IndexMap>,
+    pub second: Arc<IndexMap>,
+}
+
+impl IndexMap {
+    /// Panics unless every target is below `bound`: kernels' memory safety rests on it.
+    pub fn new(targets: Vec<u32>, bound: usize) -> Arc<Self> {
+        assert!(targets.iter().max().is_none_or(|&target| (target as usize) < bound));
+        Self::unchecked(targets, bound)
+    }
+
+    /// A map that may give [`NONE`]. It can be gathered through and inverted, but has no groups.
+    pub fn partial(targets: Vec<u32>, bound: usize) -> Arc<Self> {
+        assert!(targets.iter().all(|&target| target == NONE || (target as usize) < bound));
+        Self::unchecked(targets, bound)
+    }
+
+    fn unchecked(targets: Vec<u32>, bound: usize) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            targets: Indices::new(targets),
+            bound,
+            offsets: OnceLock::new(),
+            order: OnceLock::new(),
+            inverse: OnceLock::new(),
+            work: Mutex::default(),
+            columns: Memo::default(),
+            compositions: Memo::default(),
+            pairs: Memo::default(),
+        })
+    }
+
+    /// A number that no other map has had.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn len(&self) -> usize {
+        self.targets.len()
+    }
+
+    pub fn bound(&self) -> usize {
+        self.bound
+    }
+
+    pub fn targets(&self) -> &Arc<Indices> {
+        &self.targets
+    }
+
+    /// Where each target's group starts when rows are sorted by target, and then the number of rows.
+    pub fn offsets(&self) -> &Arc<Indices> {
+        self.offsets.get_or_init(|| {
+            let mut offsets = vec![0u32; self.bound + 1];
+            self.targets.iter().for_each(|&target| offsets[target as usize + 1] += 1);
+            (1..offsets.len()).for_each(|target| offsets[target] += offsets[target - 1]);
+            Indices::new(offsets)
+        })
+    }
+
+    /// The rows, sorted by target.
+    pub fn order(&self) -> &Arc<Indices> {
+        self.order.get_or_init(|| self.sorted(0..))
+    }
+
+    /// Each row's target under `other`, with rows sorted by their target under this map: the neighbour lists.
+    pub fn column(&self, other: &Arc<Self>) -> Arc<Indices> {
+        self.columns.get(other, || self.sorted(other.targets.iter().copied()))
+    }
+
+    /// A stable counting sort of one value a row.
+    fn sorted(&self, values: impl Iterator<Item = u32>) -> Arc<Indices> {
+        let mut next = self.offsets().to_vec();
+        let mut sorted = vec![0; self.len() + PADDING];
+        for (&target, value) in self.targets.iter().zip(values) {
+            sorted[next[target as usize] as usize] = value;
+            next[target as usize] += 1;
+        }
+        Indices::new(sorted)
+    }
+
+    /// The partial map back, for a map that gives no target twice.
+    pub fn inverse(&self) -> &Arc<Self> {
+        self.inverse.get_or_init(|| {
+            let mut rows = vec![NONE; self.bound];
+            for (row, &target) in self.targets.iter().enumerate().filter(|(_, target)| **target != NONE) {
+                rows[target as usize] = row as u32;
+            }
+            Self::unchecked(rows, self.len())
+        })
+    }
+
+    /// This map, and then `next`.
+    pub fn then(&self, next: &Arc<Self>) -> Arc<Self> {
+        self.compositions.get(next, || {
+            Self::new(self.targets.iter().map(|&middle| next.targets[middle as usize]).collect(), next.bound)
+        })
+    }
+
+    /// The pairs of this map's and `second`'s targets.
+    pub fn pairs(&self, second: &Arc<Self>) -> Arc<Pairs> {
+        self.pairs.get(second, || {
+            // Two stable sorts order the rows by second target, then by first.
+            let by_first = &self.order()[..self.len()];
+            let seconds =
+                Self::unchecked(by_first.iter().map(|&row| second.targets[row as usize]).collect(), second.bound);
+            let rows = seconds.sorted(by_first.iter().copied());
+            let (mut of_row, mut firsts, mut seconds) = (vec![0; self.len()], Vec::new(), Vec::new());
+            for &row in &rows[..self.len()] {
+                let pair = (self.targets[row as usize], second.targets[row as usize]);
+                if (firsts.last(), seconds.last()) != (Some(&pair.0), Some(&pair.1)) {
+                    firsts.push(pair.0);
+                    seconds.push(pair.1);
+                }
+                of_row[row as usize] = firsts.len() as u32 - 1;
+            }
+            let of_row = Self::new(of_row, firsts.len());
+            Arc::new(Pairs { of_row, first: Self::new(firsts, self.bound), second: Self::new(seconds, second.bound) })
+        })
+    }
+
+    /// The work of one sweep over this map's groups.
+    pub fn work(&self, style: WorkStyle) -> Arc<WorkList> {
+        let mut lists = self.work.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, list)) = lists.iter().find(|(known, _)| *known == style) {
+            return list.clone();
+        }
+        let list = Arc::new(WorkList::new(self.offsets(), style));
+        lists.push((style, list.clone()));
+        list
+    }
+}
+
+/// What one map has derived together with others. Entries for maps that are gone are dropped as new ones come.
+struct Memo<T>(Mutex<Vec<(Weak<IndexMap>, Arc<T>)>>);
+
+impl<T> Default for Memo<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> Memo<T> {
+    fn get(&self, other: &Arc<IndexMap>, derive: impl FnOnce() -> Arc<T>) -> Arc<T> {
+        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, found)) = entries.iter().find(|(key, _)| key.as_ptr() == Arc::as_ptr(other)) {
+            return found.clone();
+        }
+        entries.retain(|(key, _)| key.strong_count() > 0);
+        let derived = derive();
+        entries.push((Arc::downgrade(other), derived.clone()));
+        derived
+    }
+}

@@ -1,0 +1,7 @@
+//! A compiler for graph neural networks.
+
+mod base;
+mod graph;
+
+pub use base::{DType, Error, ErrorKind, Init, Result};
+pub use graph::Graph;
