@@ -2,6 +2,7 @@
 
 mod base;
 mod graph;
+mod ir;
 
 pub use base::{DType, Error, ErrorKind, Init, Result};
 pub use graph::Graph;

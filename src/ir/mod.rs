@@ -1,0 +1,176 @@
+//! The operator graph: types, verifier, printer.
+//!
+//! A value is a table: a row set and a row shape. Index maps lead from one row set to another, and the operators are
+//! closed under transposition, so a backward graph is an ordinary graph. Operands always precede their users, which
+//! lets every pass be a loop. Nothing here knows a device or a layer.
+
+mod op;
+mod print;
+mod sets;
+mod verify;
+
+pub(crate) use op::{Binary, Fold, Op, Reduction, Unary};
+pub(crate) use sets::{End, MapId, MapKind, SetId, SetKind, Sets};
+pub(crate) use verify::infer;
+
+use crate::base::{DType, Init, Shape};
+use smallvec::SmallVec;
+use std::ops::Index;
+use std::panic::Location;
+use std::sync::Arc;
+
+/// Declares a typed `u32` index.
+macro_rules! entity {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub(crate) struct $name(pub u32);
+
+        impl $name {
+            pub fn new(index: usize) -> Self {
+                Self(index as u32)
+            }
+
+            pub fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    };
+}
+pub(crate) use entity;
+
+entity!(
+    /// A node of an [`Ir`].
+    NodeId
+);
+entity!(
+    /// An entry of [`Declarations::leaves`].
+    LeafId
+);
+
+/// A table's rows and the shape of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Type {
+    pub set: SetId,
+    pub shape: Shape,
+}
+
+pub(crate) type Args = SmallVec<[NodeId; 3]>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub args: Args,
+    pub ty: Type,
+    pub origin: Origin,
+}
+
+/// Where in the user's program a node comes from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin {
+    pub location: &'static Location<'static>,
+    /// The parameter declared last before it, which names its layer.
+    pub near: Option<LeafId>,
+    pub backward: bool,
+}
+
+/// A tensor that comes from outside: an input, or part of the state.
+#[derive(Clone, Debug)]
+pub(crate) struct Leaf {
+    pub name: String,
+    pub ty: Type,
+    pub dtype: DType,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    Input,
+    /// Whole numbers below this bound.
+    Ids(usize),
+    State(Kept, Init),
+}
+
+/// What a part of the state is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kept {
+    Param,
+    Buffer,
+    Slot,
+}
+
+/// What the nodes refer to. Passes copy it and may add sets and maps.
+#[derive(Clone, Debug)]
+pub(crate) struct Declarations {
+    pub sets: Sets,
+    pub leaves: Vec<Leaf>,
+    pub tables: Vec<Arc<[f64]>>,
+    /// The type of all arithmetic and of stored intermediate values: `F64` if anything in the program is, else `F32`.
+    pub real: DType,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Ir {
+    pub nodes: Vec<Node>,
+    pub declared: Declarations,
+}
+
+impl Ir {
+    pub fn new(declared: Declarations) -> Self {
+        Self { nodes: Vec::new(), declared }
+    }
+
+    pub fn push(&mut self, node: Node) -> NodeId {
+        self.nodes.push(node);
+        NodeId::new(self.nodes.len() - 1)
+    }
+
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
+        (0..self.nodes.len()).map(NodeId::new)
+    }
+
+    pub fn sets(&self) -> &Sets {
+        &self.declared.sets
+    }
+
+    pub fn leaf(&self, leaf: LeafId) -> &Leaf {
+        &self.declared.leaves[leaf.index()]
+    }
+
+    /// The element type that a node has in memory.
+    pub fn storage(&self, node: NodeId) -> DType {
+        match self[node].op {
+            Op::Leaf(leaf) => self.leaf(leaf).dtype,
+            Op::Cast(dtype) => dtype,
+            _ => self.declared.real,
+        }
+    }
+
+    /// Which nodes the `roots` depend on, themselves included.
+    pub fn ancestors(&self, roots: impl IntoIterator<Item = NodeId>) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes.len()];
+        roots.into_iter().for_each(|root| needed[root.index()] = true);
+        for node in self.ids().rev() {
+            if needed[node.index()] {
+                self[node].args.iter().for_each(|arg| needed[arg.index()] = true);
+            }
+        }
+        needed
+    }
+
+    /// How many operands of `live` nodes, or `roots`, each node is.
+    pub fn use_counts(&self, live: &[bool], roots: &[NodeId]) -> Vec<u32> {
+        let mut uses = vec![0; self.nodes.len()];
+        let operands = self.ids().filter(|node| live[node.index()]).flat_map(|node| &self[node].args);
+        operands.chain(roots).for_each(|used| uses[used.index()] += 1);
+        uses
+    }
+}
+
+impl Index<NodeId> for Ir {
+    type Output = Node;
+
+    fn index(&self, node: NodeId) -> &Node {
+        &self.nodes[node.index()]
+    }
+}

@@ -1,0 +1,160 @@
+//! The operators.
+
+use super::{LeafId, MapId};
+use crate::base::DType;
+
+/// An operator. Elementwise ones broadcast axes of length 1, a lone element, and the shared row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Op {
+    Leaf(LeafId),
+    /// One shared number, as the bits of an `f64`.
+    Const(u64),
+    /// A shared list of numbers, from `Declarations::tables`.
+    Table(u32),
+    /// The shared row `0, 1, 2, ...`.
+    Iota,
+    /// 1 in a training step, else 0. Replaced by a constant before any rewriting.
+    Training,
+    /// How many rows the map sends to each target.
+    Degree(MapId),
+    /// 1 where a draw of 24 bits reaches `threshold`, else 0.
+    Keep {
+        site: u32,
+        threshold: u32,
+    },
+
+    Unary(Unary),
+    Binary(Binary),
+    /// `condition != 0 ? a : b`.
+    Select,
+    /// Rounds to an element type. Only a cast is stored in anything but the program's real type.
+    Cast(DType),
+
+    /// Broadcasts to the node's type.
+    Expand,
+    Reshape,
+    /// Swaps two axes.
+    Transpose(u8, u8),
+    Slice {
+        axis: u8,
+        start: u32,
+    },
+    Concat(u8),
+    /// Reduces one axis of each row to length 1.
+    Reduce(Fold, u8),
+
+    /// Reads each row's target.
+    Gather(MapId),
+    /// Reduces each target's rows. With no rows, the result is the reduction's identity.
+    Aggregate(Reduction, MapId),
+    /// `x W`, or `x W'`, over the last axis of `x`; each row takes the matrix of its target.
+    Matmul {
+        map: MapId,
+        transposed: bool,
+    },
+    /// `a' b`, summed over each target's rows: the transpose of `Matmul`.
+    Outer(MapId),
+
+    /// The operand, with no gradient.
+    Detach,
+    /// The operand, kept apart from all rewriting so that it can be differentiated against.
+    Anchor(u32),
+    /// The gradient of the first operand, one shared number, with respect to the second.
+    Grad,
+}
+
+impl Op {
+    pub fn constant(value: f64) -> Self {
+        Self::Const(value.to_bits())
+    }
+
+    pub fn is_elementwise(self) -> bool {
+        matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select | Self::Cast(_))
+    }
+
+    /// Whether a row of the result follows from the same row of the operands.
+    pub fn is_rowwise(self) -> bool {
+        use Op::*;
+        self.is_elementwise()
+            || matches!(self, Expand | Reshape | Transpose(..) | Slice { .. } | Concat(_) | Reduce(..))
+    }
+
+    /// The map that the operator works through, if any.
+    pub fn map(self) -> Option<MapId> {
+        use Op::*;
+        match self {
+            Degree(map) | Gather(map) | Aggregate(_, map) | Matmul { map, .. } | Outer(map) => Some(map),
+            _ => None,
+        }
+    }
+}
+
+/// Declares an enum of functions with the name that each has in listings and in the kernels' preludes.
+macro_rules! functions {
+    ($name:ident { $($variant:ident $text:literal),* $(,)? }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub(crate) enum $name { $($variant),* }
+
+        impl $name {
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text),* }
+            }
+        }
+    };
+}
+
+functions!(Unary {
+    Neg "neg", Abs "abs", Sign "sign", Floor "floor", Sqrt "sqrt", Exp "exp", Expm1 "expm1", Ln "log", Ln1p "log1p",
+    Sin "sin", Cos "cos", Tanh "tanh", Sigmoid "sigmoid", Erf "erf",
+});
+
+// `Max` and `Min` propagate NaN. Comparisons give 0 or 1.
+functions!(Binary {
+    Add "add", Sub "sub", Mul "mul", Div "div", Pow "pow", Max "max", Min "min", Lt "lt", Le "le", Eq "eq", Ne "ne",
+});
+
+functions!(Fold { Sum "sum", Max "max", Min "min" });
+
+impl Binary {
+    pub fn is_comparison(self) -> bool {
+        matches!(self, Self::Lt | Self::Le | Self::Eq | Self::Ne)
+    }
+}
+
+impl Fold {
+    pub fn identity(self) -> f64 {
+        match self {
+            Self::Sum => 0.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        }
+    }
+
+    pub fn binary(self) -> Binary {
+        match self {
+            Self::Sum => Binary::Add,
+            Self::Max => Binary::Max,
+            Self::Min => Binary::Min,
+        }
+    }
+}
+
+/// How an aggregate combines rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Reduction {
+    Fold(Fold),
+    /// What a softmax subtracts: a finite number that is at most a little below the maximum. Any such number gives
+    /// the same weights, so a sweep may find it on the way and raise it seldom. It has no gradient.
+    Shift,
+}
+
+impl Reduction {
+    pub const SUM: Self = Self::Fold(Fold::Sum);
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fold(fold) => fold.name(),
+            Self::Shift => "shift",
+        }
+    }
+}

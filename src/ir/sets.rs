@@ -1,0 +1,265 @@
+//! Row sets and the index maps between them. Both are interned: equal definitions have equal ids.
+
+use super::{LeafId, entity};
+use crate::graph::Loops;
+use rustc_hash::FxHashMap;
+
+entity!(
+    /// A row set.
+    SetId
+);
+entity!(
+    /// An index map.
+    MapId
+);
+
+impl SetId {
+    /// The set of one row, which parameters and totals have.
+    pub const SHARED: Self = Self(0);
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum SetKind {
+    Shared,
+    Vertices(String),
+    /// The first rows of `parent`.
+    Prefix {
+        name: String,
+        parent: SetId,
+    },
+    /// The edges of the graph given under `name`.
+    Edges {
+        name: String,
+        src: SetId,
+        dst: SetId,
+    },
+    /// The edges of `base`, with one loop a vertex or none.
+    Looped {
+        base: SetId,
+        loops: Loops,
+    },
+    /// This many rows: the first axis of a shared value.
+    Fixed(usize),
+    /// The distinct pairs of targets under two maps, ordered by the second.
+    Pairs(MapId, MapId),
+    /// The rows that a map starts from, ordered by their targets.
+    Sorted(MapId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum End {
+    Src,
+    Dst,
+}
+
+impl End {
+    pub fn other(self) -> Self {
+        if self == Self::Src { Self::Dst } else { Self::Src }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum MapKind {
+    /// From every row of a set to the shared row.
+    All(SetId),
+    /// From edges to one of their ends.
+    End(SetId, End),
+    /// From a prefix to its parent.
+    Prefix(SetId),
+    /// From a `Looped` set to its base. Partial: an added loop has no origin.
+    Origin(SetId),
+    /// The way back along a map that gives no target twice. Partial.
+    Inverse(MapId),
+    /// From an input's rows to the `Fixed` set that its ids count.
+    Ids { leaf: LeafId, from: SetId, bound: usize },
+    /// One total map, then another.
+    Then(MapId, MapId),
+    /// From the rows that a `Pairs` set is made of to their pair.
+    ToPair(SetId),
+    /// From a `Pairs` set to its first member.
+    First(SetId),
+    /// From a `Pairs` or `Sorted` set to the target that it is ordered by.
+    Key(SetId),
+    /// From a `Sorted` set to the row that it stands for.
+    Unsort(SetId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Map {
+    pub kind: MapKind,
+    pub from: SetId,
+    pub to: SetId,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Sets {
+    sets: Vec<SetKind>,
+    maps: Vec<Map>,
+    set_ids: FxHashMap<SetKind, SetId>,
+    map_ids: FxHashMap<MapKind, MapId>,
+}
+
+impl Sets {
+    pub fn new() -> Self {
+        let mut sets =
+            Self { sets: vec![], maps: vec![], set_ids: FxHashMap::default(), map_ids: FxHashMap::default() };
+        sets.intern_set(SetKind::Shared);
+        sets
+    }
+
+    pub fn set_count(&self) -> usize {
+        self.sets.len()
+    }
+
+    pub fn map_count(&self) -> usize {
+        self.maps.len()
+    }
+
+    pub fn set(&self, set: SetId) -> &SetKind {
+        &self.sets[set.index()]
+    }
+
+    pub fn map(&self, map: MapId) -> Map {
+        self.maps[map.index()]
+    }
+
+    pub fn intern_set(&mut self, kind: SetKind) -> SetId {
+        *self.set_ids.entry(kind.clone()).or_insert_with(|| {
+            self.sets.push(kind);
+            SetId::new(self.sets.len() - 1)
+        })
+    }
+
+    pub fn intern_map(&mut self, kind: MapKind) -> MapId {
+        if let MapKind::Inverse(map) = kind
+            && let MapKind::Inverse(original) = self.map(map).kind
+        {
+            return original;
+        }
+        if let Some(&known) = self.map_ids.get(&kind) {
+            return known;
+        }
+        let (from, to) = self.endpoints(kind);
+        self.maps.push(Map { kind, from, to });
+        self.map_ids.insert(kind, MapId::new(self.maps.len() - 1));
+        MapId::new(self.maps.len() - 1)
+    }
+
+    fn endpoints(&mut self, kind: MapKind) -> (SetId, SetId) {
+        use MapKind::*;
+        match kind {
+            All(set) => (set, SetId::SHARED),
+            End(edges, end) => (edges, self.end(edges, end).expect("an edge set has ends")),
+            Inverse(map) => (self.map(map).to, self.map(map).from),
+            Ids { from, bound, .. } => (from, self.intern_set(SetKind::Fixed(bound))),
+            Then(first, second) => (self.map(first).from, self.map(second).to),
+            Prefix(set) | Origin(set) | ToPair(set) | First(set) | Key(set) | Unsort(set) => {
+                match (kind, self.set(set)) {
+                    (Prefix(_), &SetKind::Prefix { parent: to, .. })
+                    | (Origin(_), &SetKind::Looped { base: to, .. }) => (set, to),
+                    (ToPair(_), &SetKind::Pairs(first, _)) => (self.map(first).from, set),
+                    (First(_), &SetKind::Pairs(map, _)) | (Key(_), &SetKind::Pairs(_, map) | &SetKind::Sorted(map)) => {
+                        (set, self.map(map).to)
+                    }
+                    (Unsort(_), &SetKind::Sorted(map)) => (set, self.map(map).from),
+                    _ => unreachable!("{kind:?} is not a map of this set"),
+                }
+            }
+        }
+    }
+
+    /// The vertices at one end of an edge set; `None` for other sets.
+    pub fn end(&self, mut edges: SetId, end: End) -> Option<SetId> {
+        loop {
+            match *self.set(edges) {
+                SetKind::Edges { src, dst, .. } => return Some(if end == End::Src { src } else { dst }),
+                SetKind::Looped { base, .. } => edges = base,
+                _ => return None,
+            }
+        }
+    }
+
+    pub fn is_edges(&self, set: SetId) -> bool {
+        self.end(set, End::Src).is_some()
+    }
+
+    /// Whether `set` is `whole`, or a prefix of it at any remove.
+    pub fn is_within(&self, mut set: SetId, whole: SetId) -> bool {
+        while set != whole {
+            let &SetKind::Prefix { parent, .. } = self.set(set) else { return false };
+            set = parent;
+        }
+        true
+    }
+
+    /// Whether no two rows have the same target.
+    pub fn is_injective(&self, map: MapId) -> bool {
+        matches!(self.map(map).kind, MapKind::Prefix(_) | MapKind::Origin(_) | MapKind::Inverse(_) | MapKind::Unsort(_))
+    }
+
+    /// Whether some row may have no target. A gather gives zeros there.
+    pub fn is_partial(&self, map: MapId) -> bool {
+        match self.map(map).kind {
+            MapKind::Origin(set) => matches!(self.set(set), SetKind::Looped { loops: Loops::One, .. }),
+            MapKind::Inverse(map) => !matches!(self.map(map).kind, MapKind::Unsort(_)),
+            _ => false,
+        }
+    }
+
+    /// Whether every target is known to have a row, whatever the graph.
+    pub fn is_onto(&self, map: MapId) -> bool {
+        match self.map(map).kind {
+            MapKind::End(edges, end) => {
+                let (Some(here), Some(there)) = (self.end(edges, end), self.end(edges, end.other())) else {
+                    return false;
+                };
+                matches!(self.set(edges), SetKind::Looped { loops: Loops::One, .. }) && self.is_within(here, there)
+            }
+            MapKind::ToPair(_) | MapKind::Unsort(_) => true,
+            _ => false,
+        }
+    }
+
+    /// Whether each group is a run of consecutive rows, as a GEMM needs.
+    pub fn is_sorted(&self, map: MapId) -> bool {
+        matches!(self.map(map).kind, MapKind::All(_) | MapKind::Key(_))
+    }
+
+    /// Whether a map follows from graphs alone, and not from ids that are bound like any tensor.
+    pub fn is_structural(&self, map: MapId) -> bool {
+        matches!(self.map(map).kind, MapKind::End(..) | MapKind::Prefix(_) | MapKind::Origin(_))
+    }
+
+    /// A set's name in messages and listings.
+    pub fn name(&self, set: SetId) -> String {
+        match self.set(set) {
+            SetKind::Shared => "shared".into(),
+            SetKind::Vertices(name) | SetKind::Prefix { name, .. } | SetKind::Edges { name, .. } => format!("{name:?}"),
+            SetKind::Looped { base, loops: Loops::One } => format!("{}+loops", self.name(*base)),
+            SetKind::Looped { base, loops: Loops::None } => format!("{}-loops", self.name(*base)),
+            SetKind::Fixed(rows) => format!("0..{rows}"),
+            SetKind::Pairs(first, second) => {
+                format!("pairs({}, {})", self.name(self.map(*first).to), self.name(self.map(*second).to))
+            }
+            SetKind::Sorted(map) => format!("sorted({})", self.name(self.map(*map).from)),
+        }
+    }
+
+    /// A map's name in listings.
+    pub fn map_name(&self, map: MapId) -> String {
+        match self.map(map).kind {
+            MapKind::All(_) => "all".into(),
+            MapKind::End(_, End::Src) => "src".into(),
+            MapKind::End(_, End::Dst) => "dst".into(),
+            MapKind::Prefix(_) => "prefix".into(),
+            MapKind::Origin(_) => "origin".into(),
+            MapKind::Inverse(map) => format!("inverse({})", self.map_name(map)),
+            MapKind::Ids { .. } => "ids".into(),
+            MapKind::Then(first, second) => format!("{}.{}", self.map_name(first), self.map_name(second)),
+            MapKind::ToPair(_) => "pair".into(),
+            MapKind::First(_) => "first".into(),
+            MapKind::Key(_) => "key".into(),
+            MapKind::Unsort(_) => "unsort".into(),
+        }
+    }
+}
