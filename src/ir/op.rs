@@ -105,7 +105,7 @@ macro_rules! functions {
 
 functions!(Unary {
     Neg "neg", Abs "abs", Sign "sign", Floor "floor", Sqrt "sqrt", Exp "exp", Expm1 "expm1", Ln "log", Ln1p "log1p",
-    Sin "sin", Cos "cos", Tanh "tanh", Sigmoid "sigmoid", Erf "erf",
+    Sin "sin", Cos "cos", Tanh "tanh", Sigmoid "sigmoid", Erf "erf", Relu "relu", Softplus "softplus",
 });
 
 // `Max` and `Min` propagate NaN. Comparisons give 0 or 1.

@@ -183,6 +183,10 @@ impl Sets {
         self.end(set, End::Src).is_some()
     }
 
+    pub fn is_fixed(&self, set: SetId) -> bool {
+        matches!(self.set(set), SetKind::Fixed(_))
+    }
+
     /// Whether `set` is `whole`, or a prefix of it at any remove.
     pub fn is_within(&self, mut set: SetId, whole: SetId) -> bool {
         while set != whole {

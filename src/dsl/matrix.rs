@@ -1,0 +1,120 @@
+//! Matrix products and lookups by id.
+
+use super::value::Place;
+use super::{Kind, Scope, Value};
+use crate::base::{Init, Shape};
+use crate::ir::{MapId, MapKind, NodeId, Op, Role, SetId, Type};
+
+impl<'t> Value<'t> {
+    /// Multiplies the last axis by a `[width, n]` matrix: a shared one, or each row's own.
+    ///
+    /// With `weights.pick(ids)` as the matrix, rows are grouped by id and no matrix is copied.
+    #[track_caller]
+    pub fn matmul(self, matrix: Self) -> Self {
+        let (trace, shape, matrix_shape) = (self.trace, self.ty().shape, matrix.ty().shape);
+        if matrix_shape.rank() != 2 || shape.rank() == 0 || matrix_shape.dim(0) != shape.last() {
+            let message = format!("cannot multiply a row of shape {shape:?} by {matrix_shape:?}");
+            trace.fail(message, format!("the matrix must be [{}, n]", shape.last()));
+            return self;
+        }
+        let mut operands = [self, matrix];
+        let Some(place) = Self::meet(&mut operands) else { return self };
+        let [x, matrix] = operands;
+        let kind = x.joint_kind(matrix).real();
+        let product = if let Some((map, weights)) = matrix.shared_source(x.ty().set) {
+            let x = x.spread(trace.sets(|sets| sets.map(map).from));
+            Self {
+                node: trace.push(Op::Matmul { map, transposed: false }, &[x.node, weights], None),
+                kind,
+                place,
+                trace,
+            }
+        } else {
+            let (inner, outer) = (shape.last(), matrix_shape.dim(1));
+            let products = x.reshape([shape.size() / inner, inner, 1]) * matrix.reshape([1, inner, outer]);
+            products.sum(1).reshape(shape.with_last(outer).dims())
+        };
+        // Products are what sweeps gather, so this is where half precision saves its bandwidth.
+        if product.dtype().is_half() { product.cast(product.dtype()) } else { product }
+    }
+
+    /// A dense layer to `width` features, with PyTorch's `weight` and `bias` under `p`.
+    #[track_caller]
+    pub fn linear(self, p: Scope<'t>, width: usize) -> Self {
+        let init = Init::Uniform((self.width() as f64).sqrt().recip());
+        self.matmul(p.param("weight", [width, self.width()], init).transpose(0, 1)) + p.param("bias", [width], init)
+    }
+
+    /// The entry along the first axis that each id names: an embedding of a shared table, or an element of a row.
+    #[track_caller]
+    pub fn pick(self, ids: Self) -> Self {
+        let (trace, shape) = (self.trace, self.ty().shape);
+        let Some(bound) = ids.bound() else { return self };
+        if shape.rank() == 0 || bound > shape.dim(0) {
+            let message = format!("ids below {bound} cannot pick from {}", self.describe());
+            trace.fail(message, "the first axis needs an entry for each id");
+            return self;
+        }
+        let entry = if shape.rank() == 1 { Shape::ONE } else { Shape::new(&shape.dims()[1..]) };
+        if self.is_free()
+            && let Some(map) = ids.as_map(shape.dim(0))
+        {
+            let rows = Type { set: trace.sets(|sets| sets.map(map).to), shape: entry };
+            let table = trace.push(Op::Reshape, &[self.node], Some(rows));
+            return Self { node: trace.push(Op::Gather(map), &[table], None), place: ids.place, ..self };
+        }
+        let chosen = self.iota(shape, 0).eq(ids.reshape([1])).select(self, 0.0);
+        chosen.sum(0).reshape(entry.dims()).with_kind(self.kind)
+    }
+
+    /// For each id, a row as long as the ids' bound, with 1 at the id and 0 elsewhere.
+    #[track_caller]
+    pub fn one_hot(self) -> Self {
+        let Some(bound) = self.bound() else { return self };
+        self.iota(Shape::new(&[bound]), 0).eq(self.reshape([1])).with_kind(Kind::Loose)
+    }
+
+    #[track_caller]
+    fn bound(self) -> Option<usize> {
+        match self.kind {
+            Kind::Whole(Some(bound)) if self.ty().shape.size() == 1 => Some(bound),
+            _ => {
+                let message = format!("expected one id a row, but found {}", self.describe());
+                self.trace.fail(message, "declare ids with `ids(name, bound)`, or take an `argmax`");
+                None
+            }
+        }
+    }
+
+    /// These ids as an index map, if they are an input, perhaps read through other maps.
+    fn as_map(self, bound: usize) -> Option<MapId> {
+        self.trace.tape(|tape| {
+            let (mut node, mut through) = (self.node, Vec::new());
+            while let Op::Gather(map) = tape.ir[node].op {
+                through.push(map);
+                node = tape.ir[node].args[0];
+            }
+            let Op::Leaf(leaf) = tape.ir[node].op else { return None };
+            let (from, is_ids) = (tape.ir[node].ty.set, matches!(tape.ir.leaf(leaf).role, Role::Ids(_)));
+            let sets = &mut tape.ir.declared.sets;
+            if !is_ids || from == SetId::SHARED || through.iter().any(|&map| sets.is_partial(map)) {
+                return None;
+            }
+            let ids = sets.intern_map(MapKind::Ids { leaf, from, bound });
+            Some(through.iter().rev().fold(ids, |rest, &first| sets.intern_map(MapKind::Then(first, rest))))
+        })
+    }
+
+    /// The map by which rows of `set` find their matrix in a shared table, and that table.
+    fn shared_source(self, set: SetId) -> Option<(MapId, NodeId)> {
+        if self.place == Place::Table && self.is_shared() {
+            return Some((self.trace.map(MapKind::All(set)), self.node));
+        }
+        self.trace.tape(|tape| match tape.ir[self.node].op {
+            Op::Gather(map) if tape.ir.sets().is_fixed(tape.ir.sets().map(map).to) => {
+                Some((map, tape.ir[self.node].args[0]))
+            }
+            _ => None,
+        })
+    }
+}

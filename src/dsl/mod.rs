@@ -1,0 +1,215 @@
+//! Traces a user's closures into the operator graph.
+//!
+//! Handles never return `Result`: the first mistake is kept with the user's line, an operand stands in for the
+//! result, and tracing goes on to the end. Nothing here rewrites, so each node is one that the user asked for.
+
+mod each;
+mod edges;
+mod kind;
+mod math;
+mod matrix;
+mod scope;
+mod shaping;
+mod traits;
+mod value;
+
+pub use each::Each;
+pub use edges::{Edges, Neighbor, Vertex, Vertices};
+pub use scope::Scope;
+pub use shaping::concat;
+pub use traits::{Ends, Items, Operand, Values};
+pub use value::Value;
+
+use crate::base::{DType, Error, ErrorKind, Result, Shape};
+use crate::ir::{Declarations, Ir, LeafId, MapId, MapKind, Node, NodeId, Op, Origin, Role, Sets, Type, infer};
+use kind::Kind;
+use rustc_hash::FxHashMap;
+use std::cell::{Cell, RefCell};
+use std::marker::PhantomData;
+use std::panic::Location;
+
+/// Everything that a closure declared and computed.
+pub(crate) struct Traced {
+    pub ir: Ir,
+    pub outputs: Vec<Output>,
+    pub assigns: Vec<(LeafId, NodeId)>,
+    /// Shared numbers that a step must find finite, with what to call each.
+    pub checks: Vec<(String, NodeId)>,
+}
+
+pub(crate) struct Output {
+    pub name: String,
+    pub node: NodeId,
+    pub dtype: DType,
+}
+
+/// Runs `body` once and returns what it recorded.
+#[track_caller]
+pub(crate) fn trace(body: impl for<'t> FnOnce(Scope<'t>)) -> Result<Traced> {
+    let declared = Declarations { sets: Sets::new(), leaves: Vec::new(), tables: Vec::new(), real: DType::F32 };
+    let recorder = Recorder {
+        tape: RefCell::new(Tape {
+            ir: Ir::new(declared),
+            outputs: Vec::new(),
+            assigns: Vec::new(),
+            checks: Vec::new(),
+            scopes: vec![String::new()],
+            names: FxHashMap::default(),
+            last_param: None,
+            sites: 0,
+            error: None,
+        }),
+        line: Cell::new(Location::caller()),
+        tags: Cell::new(0),
+    };
+    body(Scope::root(Trace { recorder: &recorder, invariant: PhantomData }));
+    recorder.tape.into_inner().finish()
+}
+
+struct Recorder {
+    tape: RefCell<Tape>,
+    /// The last line of the user's own code that called in.
+    line: Cell<&'static Location<'static>>,
+    tags: Cell<u32>,
+}
+
+struct Tape {
+    ir: Ir,
+    outputs: Vec<(String, NodeId, Kind)>,
+    assigns: Vec<(LeafId, NodeId)>,
+    checks: Vec<(String, NodeId)>,
+    scopes: Vec<String>,
+    /// Every declared name, with its node if it has one.
+    names: FxHashMap<(Namespace, String), Option<NodeId>>,
+    last_param: Option<LeafId>,
+    sites: u32,
+    error: Option<Error>,
+}
+
+/// Names clash only within one of these.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Namespace {
+    Vertices,
+    /// Graphs, inputs and state: `vjp` takes the last two by name alone.
+    Data,
+    Outputs,
+}
+
+impl Tape {
+    fn finish(mut self) -> Result<Traced> {
+        if let Some(error) = self.error {
+            return Err(error);
+        }
+        if self.needs_f64() {
+            self.ir.declared.real = DType::F64;
+        }
+        self.ir.verify("tracing")?;
+        let real = self.ir.declared.real;
+        let outputs = self.outputs.into_iter().map(|(name, node, kind)| Output { name, node, dtype: kind.dtype(real) });
+        Ok(Traced { outputs: outputs.collect(), ir: self.ir, assigns: self.assigns, checks: self.checks })
+    }
+
+    /// Whether anything is `F64`, or ids too large for an `f32` take part in arithmetic.
+    fn needs_f64(&self) -> bool {
+        let ir = &self.ir;
+        let mut large_ids = vec![false; ir.nodes.len()];
+        for id in ir.ids() {
+            let reads_large = ir[id].args.iter().any(|arg| large_ids[arg.index()]);
+            match ir[id].op {
+                _ if ir.storage(id) == DType::F64 => return true,
+                Op::Leaf(leaf) => large_ids[id.index()] = matches!(ir.leaf(leaf).role, Role::Ids(n) if n > 1 << 24),
+                Op::Gather(_) => large_ids[id.index()] = reads_large,
+                _ if reads_large => return true,
+                _ => {}
+            }
+        }
+        self.outputs.iter().any(|(_, node, _)| large_ids[node.index()])
+    }
+}
+
+/// What every handle holds. Invariance keeps the handles of two traces apart.
+#[derive(Clone, Copy)]
+struct Trace<'t> {
+    recorder: &'t Recorder,
+    invariant: PhantomData<Cell<&'t ()>>,
+}
+
+impl Trace<'_> {
+    /// The user's line. A call from one of Sunstar's own layers counts as the line that called the layer.
+    #[track_caller]
+    fn here(self) -> &'static Location<'static> {
+        let (caller, sources) = (Location::caller(), &file!()[..file!().len() - "dsl/mod.rs".len()]);
+        let folder = caller.file().strip_prefix(sources).and_then(|rest| rest.split(['/', '\\']).next());
+        if !matches!(folder, Some("dsl" | "nn")) {
+            self.recorder.line.set(caller);
+        }
+        self.recorder.line.get()
+    }
+
+    fn tape<T>(self, work: impl FnOnce(&mut Tape) -> T) -> T {
+        work(&mut self.recorder.tape.borrow_mut())
+    }
+
+    #[track_caller]
+    fn fail(self, message: impl Into<String>, help: impl Into<String>) {
+        self.report(Error::new(ErrorKind::Trace, message).help(help));
+    }
+
+    #[track_caller]
+    fn report(self, error: Error) {
+        let error = error.at(self.here());
+        self.tape(|tape| _ = tape.error.get_or_insert(error));
+    }
+
+    /// Records a node. Callers check what users can get wrong, so a misfit here follows an earlier mistake.
+    #[track_caller]
+    fn push(self, op: Op, args: &[NodeId], given: Option<Type>) -> NodeId {
+        let location = self.here();
+        let Some(ty) = self.tape(|tape| infer(&tape.ir, op, args, given)) else {
+            self.report(Error::internal(format!("{op:?} does not fit its operands")));
+            return args[0];
+        };
+        if ty.shape.size() > Shape::MAX_SIZE {
+            self.fail(format!("a row of shape {:?} is too large", ty.shape), "a row holds fewer than 2^31 elements");
+            return args[0];
+        }
+        self.tape(|tape| {
+            let origin = Origin { location, near: tape.last_param, backward: false };
+            tape.ir.push(Node { op, args: args.into(), ty, origin })
+        })
+    }
+
+    fn ty(self, node: NodeId) -> Type {
+        self.tape(|tape| tape.ir[node].ty)
+    }
+
+    fn sets<T>(self, work: impl FnOnce(&mut Sets) -> T) -> T {
+        self.tape(|tape| work(&mut tape.ir.declared.sets))
+    }
+
+    fn map(self, kind: MapKind) -> MapId {
+        self.sets(|sets| sets.intern_map(kind))
+    }
+
+    /// A number that tells one closure, or one loop over neighbours, from all others.
+    fn tag(self) -> u32 {
+        self.recorder.tags.replace(self.recorder.tags.get() + 1)
+    }
+
+    #[track_caller]
+    fn shape(self, dims: &[usize]) -> Shape {
+        Shape::checked(dims).unwrap_or_else(|fault| {
+            self.fail(format!("the shape {fault}"), "a row has up to six axes, none of them empty");
+            Shape::ONE
+        })
+    }
+
+    /// Takes a name, which must be new.
+    #[track_caller]
+    fn declare(self, space: Namespace, name: &str, node: Option<NodeId>) {
+        if self.tape(|tape| tape.names.insert((space, name.into()), node)).is_some() {
+            let help = "give each layer its own scope, as in `p / \"convs\" / 1`, or share weights with `p.tied()`";
+            self.fail(format!("{name:?} is declared twice"), help);
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Declaring what a program takes, keeps and gives.
+
+use super::value::Place;
+use super::{Edges, Kind, Namespace, Operand, Trace, Value, Vertices};
+use crate::base::{DType, Error, ErrorKind, Init, Shape};
+use crate::ir::{Kept, Leaf, LeafId, Op, Role, SetId, SetKind, Type};
+use std::ops::Div;
+
+/// A place in the tree of names, from which sets, inputs, state and outputs are declared.
+///
+/// `p / "convs" / 0` extends the name, so that its parameter `"bias"` is `convs.0.bias`.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Scope<'t> {
+    trace: Trace<'t>,
+    name: usize,
+    tied: bool,
+    dtype: DType,
+}
+
+impl<'t> Scope<'t> {
+    pub(super) fn root(trace: Trace<'t>) -> Self {
+        Self { trace, name: 0, tied: false, dtype: DType::F32 }
+    }
+
+    /// A set of vertices. Its size comes from the graphs and tensors of each call.
+    #[track_caller]
+    pub fn vertices(self, name: &str) -> Vertices<'t> {
+        self.declare_vertices(SetKind::Vertices(self.path(name)), &self.path(name))
+    }
+
+    /// The edges of the graph that is given under `name`, leading from `src` to `dst`.
+    #[track_caller]
+    pub fn edges(self, name: &str, src: Vertices<'t>, dst: Vertices<'t>) -> Edges<'t> {
+        let name = self.path(name);
+        self.trace.declare(Namespace::Data, &name, None);
+        let set = self.trace.sets(|sets| sets.intern_set(SetKind::Edges { name, src: src.set, dst: dst.set }));
+        Edges { scope: self, set, reversed: false }
+    }
+
+    /// An input of one shared row, such as a learning rate.
+    #[track_caller]
+    pub fn input(self, name: &str, shape: impl AsRef<[usize]>) -> Value<'t> {
+        self.input_of(SetId::SHARED, name, shape.as_ref())
+    }
+
+    /// An input of one whole number below `bound`.
+    #[track_caller]
+    pub fn ids(self, name: &str, bound: usize) -> Value<'t> {
+        self.ids_of(SetId::SHARED, name, bound)
+    }
+
+    /// An input of one `bool`.
+    #[track_caller]
+    pub fn mask(self, name: &str) -> Value<'t> {
+        self.mask_of(SetId::SHARED, name)
+    }
+
+    /// Makes `value` something that a call can ask for.
+    #[track_caller]
+    pub fn output(self, name: &str, value: Value<'t>) {
+        let name = self.path(name);
+        self.trace.declare(Namespace::Outputs, &name, None);
+        if value.place != Place::Table {
+            let help = "return it from `update` or `map`, and make that table the output";
+            self.trace.fail(format!("the output {name:?} is one row inside a closure"), help);
+        }
+        self.trace.tape(|tape| tape.outputs.push((name, value.node, value.kind)));
+    }
+
+    /// A shared row of fixed numbers.
+    #[track_caller]
+    pub fn constant(self, numbers: impl IntoIterator<Item = f64>) -> Value<'t> {
+        let numbers: Vec<f64> = numbers.into_iter().collect();
+        if self.trace.shape(&[numbers.len()]).size() == 1 {
+            return Value::literal(self.trace, numbers.first().copied().unwrap_or_default());
+        }
+        let table = self.trace.tape(|tape| {
+            tape.ir.declared.tables.push(numbers.into());
+            tape.ir.declared.tables.len() as u32 - 1
+        });
+        Value::table(self.trace, self.trace.push(Op::Table(table), &[], None), Kind::Loose)
+    }
+
+    /// A trained weight.
+    #[track_caller]
+    pub fn param(self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Value<'t> {
+        self.state(Kept::Param, name, shape.as_ref(), init)
+    }
+
+    /// State that is saved with the weights but not trained, such as a running mean.
+    #[track_caller]
+    pub fn buffer(self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Value<'t> {
+        self.state(Kept::Buffer, name, shape.as_ref(), init)
+    }
+
+    /// An optimiser's state, which only a checkpoint saves.
+    #[track_caller]
+    pub fn slot(self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Value<'t> {
+        self.state(Kept::Slot, name, shape.as_ref(), init)
+    }
+
+    /// The parameters declared so far under this scope, with their names relative to it.
+    pub fn params(self) -> Vec<(String, Value<'t>)> {
+        let prefix = self.path("");
+        self.trace.tape(|tape| {
+            let params = tape.ir.declared.leaves.iter().filter(|leaf| matches!(leaf.role, Role::State(Kept::Param, _)));
+            let relative = |leaf: &Leaf| {
+                let node = (*tape.names.get(&(Namespace::Data, leaf.name.clone()))?)?;
+                Some((leaf.name.strip_prefix(&prefix)?.into(), Value::table(self.trace, node, Kind::of(leaf.dtype))))
+            };
+            params.filter_map(relative).collect()
+        })
+    }
+
+    /// Gives a parameter, buffer or slot its next value. A step reads the old state, then applies all of these.
+    #[track_caller]
+    pub fn assign(self, state: Value<'t>, next: impl Operand<'t>) {
+        let next = next.beside(state);
+        let leaf = self.trace.tape(|tape| match tape.ir[state.node].op {
+            Op::Leaf(leaf) if matches!(tape.ir.leaf(leaf).role, Role::State(..)) => Some(leaf),
+            _ => None,
+        });
+        let Some(leaf) = leaf else {
+            let help = "pass the value that `param`, `buffer` or `slot` returned";
+            return self.trace.fail(format!("cannot assign to {}", state.describe()), help);
+        };
+        let shape = state.ty().shape;
+        if !next.is_free() || next.ty().shape.size() > 1 && next.ty().shape.broadcast(shape) != Some(shape) {
+            let help = "state is one shared row: reduce a table with `rows()`, and `reshape` to fit";
+            return self.trace.fail(format!("cannot assign {} to {}", next.describe(), state.describe()), help);
+        }
+        if self.trace.tape(|tape| tape.assigns.iter().any(|(assigned, _)| *assigned == leaf)) {
+            let help = "work out one next value, and give each optimiser its own scope of parameters";
+            return self.trace.fail(format!("{} is assigned twice", state.describe()), help);
+        }
+        let next = next.expand(state.ty());
+        self.trace.tape(|tape| tape.assigns.push((leaf, next.node)));
+    }
+
+    /// Makes a step fail, and leave the state as it was, unless this shared number is finite.
+    ///
+    /// `what` names the number in the error. The optimisers do this for their loss.
+    #[track_caller]
+    pub fn require_finite(self, what: &str, value: Value<'t>) {
+        if !value.is_free() || value.ty().shape.size() != 1 {
+            let message = format!("{what} must be one shared number, but it is {}", value.describe());
+            return self.trace.fail(message, "reduce it first, as in `x.mean(-1).rows().mean()`");
+        }
+        self.trace.tape(|tape| tape.checks.push((what.into(), value.node)));
+    }
+
+    /// True in a step and false in a run. A `select` on it costs nothing: only the chosen side is compiled.
+    #[track_caller]
+    pub fn training(self) -> Value<'t> {
+        Value::table(self.trace, self.trace.push(Op::Training, &[], None), Kind::Bool)
+    }
+
+    /// A scope in which declaring the same state again shares it.
+    pub fn tied(self) -> Self {
+        Self { tied: true, ..self }
+    }
+
+    /// A scope whose inputs and state, and those of the sets it declares, have this element type.
+    pub fn with_dtype(self, dtype: DType) -> Self {
+        Self { dtype, ..self }
+    }
+
+    /// Makes tracing fail with this message: how a layer refuses its arguments.
+    #[track_caller]
+    pub fn fail(self, message: impl Into<String>) {
+        self.trace.report(Error::new(ErrorKind::Trace, message));
+    }
+
+    pub(super) fn trace(self) -> Trace<'t> {
+        self.trace
+    }
+
+    pub(super) fn path(self, name: &str) -> String {
+        self.trace.tape(|tape| format!("{}{name}", tape.scopes[self.name]))
+    }
+
+    #[track_caller]
+    pub(super) fn declare_vertices(self, kind: SetKind, name: &str) -> Vertices<'t> {
+        self.trace.declare(Namespace::Vertices, name, None);
+        Vertices { scope: self, set: self.trace.sets(|sets| sets.intern_set(kind)) }
+    }
+
+    #[track_caller]
+    pub(super) fn input_of(self, set: SetId, name: &str, shape: &[usize]) -> Value<'t> {
+        let ty = Type { set, shape: self.trace.shape(shape) };
+        self.leaf(Leaf { name: self.path(name), ty, dtype: self.dtype, role: Role::Input })
+    }
+
+    #[track_caller]
+    pub(super) fn ids_of(self, set: SetId, name: &str, bound: usize) -> Value<'t> {
+        let (name, ty) = (self.path(name), Type { set, shape: Shape::ONE });
+        if !(1..=Shape::MAX_SIZE).contains(&bound) {
+            self.trace.fail(format!("the ids {name:?} have the bound {bound}"), "a bound is from 1 to 2^31 - 1");
+        }
+        let bound = bound.clamp(1, Shape::MAX_SIZE);
+        self.leaf(Leaf { name, ty, dtype: DType::I64, role: Role::Ids(bound) }).with_kind(Kind::Whole(Some(bound)))
+    }
+
+    #[track_caller]
+    pub(super) fn mask_of(self, set: SetId, name: &str) -> Value<'t> {
+        self.with_dtype(DType::Bool).input_of(set, name, &[1])
+    }
+
+    #[track_caller]
+    fn state(self, kept: Kept, name: &str, shape: &[usize], init: Init) -> Value<'t> {
+        let (name, ty) = (self.path(name), Type { set: SetId::SHARED, shape: self.trace.shape(shape) });
+        if kept == Kept::Param && !self.dtype.is_float() {
+            let message = format!("the parameter {name:?} is {}, which has no gradient", self.dtype);
+            self.trace.fail(message, "use a floating-point type, or make it a `buffer`");
+        }
+        let earlier = self.trace.tape(|tape| {
+            let node = (*tape.names.get(&(Namespace::Data, name.clone()))?)?;
+            let Op::Leaf(leaf) = tape.ir[node].op else { return None };
+            Some((node, tape.ir.leaf(leaf).clone()))
+        });
+        match earlier {
+            Some((node, leaf)) if self.tied && matches!(leaf.role, Role::State(role, _) if role == kept) => {
+                if (leaf.ty, leaf.dtype) != (ty, self.dtype) {
+                    let (first, now) = (leaf.ty.shape, ty.shape);
+                    let message = format!("{name:?} is tied to {} {first:?}, not {} {now:?}", leaf.dtype, self.dtype);
+                    self.trace.fail(message, "tied weights have one shape and type");
+                }
+                Value::table(self.trace, node, Kind::of(leaf.dtype))
+            }
+            _ => self.leaf(Leaf { name, ty, dtype: self.dtype, role: Role::State(kept, init) }),
+        }
+    }
+
+    #[track_caller]
+    fn leaf(self, leaf: Leaf) -> Value<'t> {
+        let (name, kind) = (leaf.name.clone(), Kind::of(leaf.dtype));
+        let id = self.trace.tape(|tape| {
+            let id = LeafId::new(tape.ir.declared.leaves.len());
+            if matches!(leaf.role, Role::State(..)) {
+                tape.last_param = Some(id);
+            }
+            tape.ir.declared.leaves.push(leaf);
+            id
+        });
+        let node = self.trace.push(Op::Leaf(id), &[], None);
+        self.trace.declare(Namespace::Data, &name, Some(node));
+        Value::table(self.trace, node, kind)
+    }
+}
+
+impl Div<&str> for Scope<'_> {
+    type Output = Self;
+
+    #[track_caller]
+    fn div(self, name: &str) -> Self {
+        self.trace.here();
+        let path = self.path(name) + ".";
+        let name = self.trace.tape(|tape| {
+            tape.scopes.push(path);
+            tape.scopes.len() - 1
+        });
+        Self { name, ..self }
+    }
+}
+
+impl Div<usize> for Scope<'_> {
+    type Output = Self;
+
+    #[track_caller]
+    fn div(self, index: usize) -> Self {
+        self / index.to_string().as_str()
+    }
+}
