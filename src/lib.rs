@@ -4,6 +4,7 @@ mod base;
 mod dsl;
 mod graph;
 mod ir;
+mod passes;
 
 pub use base::{DType, Error, ErrorKind, Init, Result};
 pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values, Vertex, Vertices, concat};

@@ -5,6 +5,7 @@ mod error;
 pub(crate) mod files;
 pub(crate) mod hash;
 mod init;
+pub(crate) mod profile;
 mod shape;
 
 pub use dtype::DType;

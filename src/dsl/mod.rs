@@ -26,7 +26,7 @@ use kind::Kind;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
-use std::panic::Location;
+use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
 
 /// Everything that a closure declared and computed.
 pub(crate) struct Traced {
@@ -62,7 +62,12 @@ pub(crate) fn trace(body: impl for<'t> FnOnce(Scope<'t>)) -> Result<Traced> {
         line: Cell::new(Location::caller()),
         tags: Cell::new(0),
     };
-    body(Scope::root(Trace { recorder: &recorder, invariant: PhantomData }));
+    let root = Scope::root(Trace { recorder: &recorder, invariant: PhantomData });
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(|| body(root))) {
+        // After a mistake, stand-ins have odd shapes that the user's own code may trip over. The mistake is the cause.
+        let earlier = recorder.tape.into_inner().error;
+        return Err(earlier.unwrap_or_else(|| *payload.downcast().unwrap_or_else(|theirs| resume_unwind(theirs))));
+    }
     recorder.tape.into_inner().finish()
 }
 

@@ -1,18 +1,20 @@
 //! Operators along the axes of a row: reductions, and those that only move elements. Axis -1 is the last.
 
 use super::{Kind, Value};
-use crate::base::Shape;
+use crate::base::{Error, ErrorKind, Shape};
 use crate::ir::{Fold, Op, SetId, Type};
 use std::ops::{Bound, RangeBounds};
+use std::panic::{Location, resume_unwind};
 
 /// Joins rows along `axis`. A shared value is repeated for each row.
-///
-/// # Panics
-/// If `values` is an empty `Vec` or iterator, since there is then no trace to report to.
 #[track_caller]
 pub fn concat<'t>(values: impl IntoIterator<Item = Value<'t>>, axis: isize) -> Value<'t> {
     let mut values: Vec<Value<'t>> = values.into_iter().collect();
-    let first = *values.first().expect("`concat` needs at least one value");
+    let Some(&first) = values.first() else {
+        // With no value there is no trace to report to and nothing to return, so tracing ends here.
+        let error = Error::new(ErrorKind::Trace, "`concat` needs at least one value").at(Location::caller());
+        resume_unwind(Box::new(error))
+    };
     let (Some(axis), Some(place)) = (first.axis(axis), Value::meet(&mut values)) else { return first };
     let shapes: Vec<Shape> = values.iter().map(|value| value.ty().shape).collect();
     if shapes.iter().any(|shape| shape.with(axis, 1) != shapes[0].with(axis, 1)) {

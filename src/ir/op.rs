@@ -79,6 +79,21 @@ impl Op {
             || matches!(self, Expand | Reshape | Transpose(..) | Slice { .. } | Concat(_) | Reduce(..))
     }
 
+    /// Whether a gradient passes from the result to any operand.
+    pub fn has_gradient(self) -> bool {
+        match self {
+            Self::Detach | Self::Aggregate(Reduction::Shift, _) | Self::Unary(Unary::Sign | Unary::Floor) => false,
+            Self::Binary(f) => !f.is_comparison(),
+            Self::Cast(dtype) => dtype.is_float(),
+            _ => true,
+        }
+    }
+
+    /// Whether it only says where in its one operand's row to read.
+    pub fn is_view(self) -> bool {
+        matches!(self, Self::Expand | Self::Reshape | Self::Slice { .. })
+    }
+
     /// The map that the operator works through, if any.
     pub fn map(self) -> Option<MapId> {
         use Op::*;
@@ -115,7 +130,72 @@ functions!(Binary {
 
 functions!(Fold { Sum "sum", Max "max", Min "min" });
 
+impl Unary {
+    /// What the function means.
+    pub fn apply(self, x: f64) -> f64 {
+        match self {
+            Self::Neg => -x,
+            Self::Abs => x.abs(),
+            Self::Sign => {
+                if x == 0.0 {
+                    0.0
+                } else {
+                    x.signum()
+                }
+            }
+            Self::Floor => x.floor(),
+            Self::Sqrt => x.sqrt(),
+            Self::Exp => x.exp(),
+            Self::Expm1 => x.exp_m1(),
+            Self::Ln => x.ln(),
+            Self::Ln1p => x.ln_1p(),
+            Self::Sin => x.sin(),
+            Self::Cos => x.cos(),
+            Self::Tanh => x.tanh(),
+            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+            Self::Erf => libm::erf(x),
+            Self::Relu => {
+                if x < 0.0 {
+                    0.0
+                } else {
+                    x
+                }
+            }
+            Self::Softplus => Self::Relu.apply(x) + (-x.abs()).exp().ln_1p(),
+        }
+    }
+}
+
 impl Binary {
+    /// What the function means.
+    pub fn apply(self, a: f64, b: f64) -> f64 {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::Div => a / b,
+            Self::Pow => a.powf(b),
+            Self::Max => {
+                if a > b || a.is_nan() {
+                    a
+                } else {
+                    b
+                }
+            }
+            Self::Min => {
+                if a < b || a.is_nan() {
+                    a
+                } else {
+                    b
+                }
+            }
+            Self::Lt => f64::from(a < b),
+            Self::Le => f64::from(a <= b),
+            Self::Eq => f64::from(a == b),
+            Self::Ne => f64::from(a != b),
+        }
+    }
+
     pub fn is_comparison(self) -> bool {
         matches!(self, Self::Lt | Self::Le | Self::Eq | Self::Ne)
     }

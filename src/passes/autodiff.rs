@@ -1,0 +1,102 @@
+//! Expands `grad` nodes into ordinary ones, innermost first.
+
+use super::derivatives::pull_back;
+use super::{Builder, Goal, Rewrites, rebuild};
+use crate::ir::{NodeId, Op};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Fixes `training`, and anchors each value that is differentiated against, so that no rewrite goes around it.
+pub(super) fn anchor(source: &Goal, training: bool, rewrites: Rewrites) -> Goal {
+    let anchored: FxHashSet<NodeId> = wanted(source).into_values().flatten().collect();
+    let mut builder = Builder::new(&source.ir, rewrites);
+    let results = rebuild(source, &mut builder, |b, visit| {
+        let copy = match source.ir[visit.id].op {
+            Op::Training => b.constant(f64::from(training)),
+            _ => visit.copy(b),
+        };
+        if anchored.contains(&visit.id) { b.node(Op::Anchor(visit.id.0), &[copy], None) } else { copy }
+    });
+    Goal { ir: builder.ir, results }
+}
+
+/// Replaces each `grad`. All the gradients of one number come from one backward pass.
+pub(super) fn differentiate(source: &Goal, rewrites: Rewrites) -> Goal {
+    let wanted = wanted(source);
+    let mut found: FxHashMap<NodeId, FxHashMap<NodeId, NodeId>> = FxHashMap::default();
+    // One pass serves all the gradients of a number, so it must suit any of them that is differentiated again.
+    let inner = source.ir.ancestors(wanted.keys().copied());
+    let inner_grads = source.ir.ids().filter(|id| inner[id.index()] && source.ir[*id].op == Op::Grad);
+    let nested: FxHashSet<NodeId> = inner_grads.map(|id| source.ir[id].args[0]).collect();
+    let mut builder = Builder::new(&source.ir, rewrites);
+    let results = rebuild(source, &mut builder, |b, visit| {
+        let node = &source.ir[visit.id];
+        if node.op != Op::Grad {
+            return visit.copy(b);
+        }
+        let y = node.args[0];
+        let gradients = found.entry(y).or_insert_with(|| {
+            if nested.contains(&y) {
+                b.pending = b.pending.max(2);
+            }
+            // What `y` depends on precedes it, and so has its copy.
+            let earlier = wanted[&y].iter().filter(|&&x| x <= y);
+            backward(b, visit.args[0], &earlier.map(|x| visit.copies[x.index()]).collect())
+        });
+        gradients.get(&visit.args[1]).copied().unwrap_or_else(|| {
+            let zero = b.constant(0.0);
+            b.fit(zero, node.ty)
+        })
+    });
+    Goal { ir: builder.ir, results }
+}
+
+/// For each number that is differentiated, the values that it is differentiated against.
+fn wanted(source: &Goal) -> FxHashMap<NodeId, Vec<NodeId>> {
+    let live = source.ir.ancestors(source.results.iter().copied());
+    let mut wanted: FxHashMap<NodeId, Vec<NodeId>> = FxHashMap::default();
+    for node in source.ir.ids().filter(|id| live[id.index()]).map(|id| &source.ir[id]) {
+        if node.op == Op::Grad {
+            wanted.entry(node.args[0]).or_default().push(node.args[1]);
+        }
+    }
+    wanted
+}
+
+/// The gradient of `y` for each of `anchors` that it depends on.
+fn backward(b: &mut Builder, y: NodeId, anchors: &FxHashSet<NodeId>) -> FxHashMap<NodeId, NodeId> {
+    let path = between(b, y, anchors);
+    let on_path: FxHashSet<NodeId> = path.iter().copied().collect();
+    let one = b.constant(1.0);
+    let mut cotangents = FxHashMap::from_iter([(y, b.fit(one, b[y].ty))]);
+    for &node in path.iter().rev() {
+        let Some(&cotangent) = cotangents.get(&node).filter(|_| b[node].op.has_gradient()) else { continue };
+        b.origin = b[node].origin;
+        b.origin.backward = true;
+        for (position, arg) in b[node].args.clone().into_iter().enumerate().filter(|(_, arg)| on_path.contains(arg)) {
+            if let Some(part) = pull_back(b, node, position, cotangent) {
+                let sum = cotangents.get(&arg).map_or(part, |&earlier| b.add(earlier, part));
+                cotangents.insert(arg, sum);
+            }
+        }
+    }
+    cotangents.retain(|node, _| anchors.contains(node));
+    cotangents
+}
+
+/// The nodes that depend on an anchor and that `y` depends on, in order.
+fn between(b: &Builder, y: NodeId, anchors: &FxHashSet<NodeId>) -> Vec<NodeId> {
+    let (mut below, mut seen, mut next) = (vec![y], FxHashSet::default(), 0);
+    while let Some(&node) = below.get(next) {
+        below.extend(b[node].args.iter().filter(|&&arg| b.is_active(arg) && seen.insert(arg)));
+        next += 1;
+    }
+    below.sort_unstable();
+    let mut reached = anchors.clone();
+    below.retain(|&node| {
+        if b[node].op.has_gradient() && b[node].args.iter().any(|arg| reached.contains(arg)) {
+            reached.insert(node);
+        }
+        reached.contains(&node)
+    });
+    below
+}

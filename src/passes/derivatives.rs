@@ -1,0 +1,167 @@
+//! Each operator's derivative, as ordinary nodes. A linear operator's is its transpose.
+
+use super::Builder;
+use crate::ir::{Binary, Fold, MapKind, NodeId, Op, Reduction, SetId, Type, Unary};
+
+/// What the cotangent `g` of `node` adds to that of its operand at `position`.
+pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeId) -> Option<NodeId> {
+    let (op, args) = (b[node].op, b[node].args.clone());
+    let x = args[position];
+    let ty = b[x].ty;
+    let part = match op {
+        Op::Unary(f) => unary(b, f, x, node, g)?,
+        Op::Binary(f) => binary(b, f, [args[0], args[1]], position, node, g)?,
+        Op::Select if position == 1 => b.select(args[0], g, 0.0),
+        Op::Select if position == 2 => b.select(args[0], 0.0, g),
+        Op::Cast(_) | Op::Anchor(_) | Op::Expand => g,
+
+        Op::Reshape => b.node(op, &[g], Some(ty)),
+        Op::Transpose(..) => b.node(op, &[g], None),
+        Op::Slice { axis, start } => pad(b, g, axis, start as usize, ty),
+        Op::Concat(axis) => {
+            let start = args[..position].iter().map(|&before| b.shape(before).dim(axis.into())).sum();
+            b.slice(g, axis, start, ty.shape.dim(axis.into()))
+        }
+        Op::Reduce(Fold::Sum, _) => b.fit(g, ty),
+        Op::Reduce(_, axis) => {
+            let is_extreme = b.binary(Binary::Eq, x, node);
+            let ties = b.node(Op::Reduce(Fold::Sum, axis), &[is_extreme], None);
+            let share = share(b, g, ties);
+            b.select(is_extreme, share, 0.0)
+        }
+
+        Op::Gather(map) => b.sum_by(map, g),
+        Op::Aggregate(Reduction::SUM, map) => b.gather(map, g),
+        Op::Aggregate(Reduction::Fold(_), map) => {
+            let extreme = b.gather(map, node);
+            let is_extreme = b.binary(Binary::Eq, x, extreme);
+            let ties = b.sum_by(map, is_extreme);
+            let share = share(b, g, ties);
+            let share = b.gather(map, share);
+            b.select(is_extreme, share, 0.0)
+        }
+        Op::Matmul { map, transposed } => match (position, transposed) {
+            (0, _) => b.node(Op::Matmul { map, transposed: !transposed }, &[g, args[1]], None),
+            (_, false) => b.node(Op::Outer(map), &[args[0], g], None),
+            (_, true) => b.node(Op::Outer(map), &[g, args[0]], None),
+        },
+        Op::Outer(map) => b.node(Op::Matmul { map, transposed: position == 0 }, &[args[1 - position], g], None),
+        _ => return None,
+    };
+    Some(unbroadcast(b, part, ty))
+}
+
+fn unary(b: &mut Builder, f: Unary, x: NodeId, y: NodeId, g: NodeId) -> Option<NodeId> {
+    let slope = match f {
+        Unary::Sign | Unary::Floor => return None,
+        Unary::Neg => return Some(b.unary(Unary::Neg, g)),
+        Unary::Ln => return Some(b.div(g, x)),
+        Unary::Relu => {
+            // The result is tested, since it is what the next matmul keeps anyway.
+            let positive = b.binary(Binary::Lt, 0.0, y);
+            return Some(b.select(positive, g, 0.0));
+        }
+        Unary::Abs => b.unary(Unary::Sign, x),
+        Unary::Sqrt => b.div(0.5, y),
+        Unary::Exp => y,
+        Unary::Expm1 => b.add(y, 1.0),
+        Unary::Ln1p => {
+            let argument = b.add(x, 1.0);
+            b.div(1.0, argument)
+        }
+        Unary::Sin => b.unary(Unary::Cos, x),
+        Unary::Cos => {
+            let sine = b.unary(Unary::Sin, x);
+            b.unary(Unary::Neg, sine)
+        }
+        Unary::Tanh => {
+            let square = b.mul(y, y);
+            b.binary(Binary::Sub, 1.0, square)
+        }
+        Unary::Sigmoid => {
+            let rest = b.binary(Binary::Sub, 1.0, y);
+            b.mul(y, rest)
+        }
+        Unary::Softplus => b.unary(Unary::Sigmoid, x),
+        Unary::Erf => {
+            let square = b.mul(x, x);
+            let exponent = b.unary(Unary::Neg, square);
+            let bell = b.unary(Unary::Exp, exponent);
+            b.mul(bell, std::f64::consts::FRAC_2_SQRT_PI)
+        }
+    };
+    Some(b.mul(g, slope))
+}
+
+fn binary(b: &mut Builder, f: Binary, args: [NodeId; 2], position: usize, y: NodeId, g: NodeId) -> Option<NodeId> {
+    let (x, other) = (args[position], args[1 - position]);
+    Some(match (f, position) {
+        (Binary::Add, _) | (Binary::Sub, 0) => g,
+        (Binary::Sub, _) => b.unary(Unary::Neg, g),
+        (Binary::Mul, _) => b.mul(g, other),
+        (Binary::Div, 0) => b.div(g, other),
+        (Binary::Div, _) => {
+            // Written with the quotient, this is attention's `dot(out, d_out)`.
+            let scaled = b.div(g, x);
+            let product = b.mul(scaled, y);
+            let sum = unbroadcast(b, product, b[x].ty);
+            b.unary(Unary::Neg, sum)
+        }
+        (Binary::Pow, 0) => {
+            // An exponent of 0 stays 0, so that `0 * x^-1` is not NaN at 0.
+            let lowered = b.binary(Binary::Sub, other, 1.0);
+            let lowered = b.select(other, lowered, 0.0);
+            let power = b.binary(Binary::Pow, x, lowered);
+            let slope = b.mul(power, other);
+            b.mul(g, slope)
+        }
+        (Binary::Pow, _) => {
+            let base = b.select(other, other, 1.0);
+            let logarithm = b.unary(Unary::Ln, base);
+            let slope = b.mul(y, logarithm);
+            b.mul(g, slope)
+        }
+        (Binary::Max | Binary::Min, _) => {
+            let loses = if f == Binary::Max { b.binary(Binary::Lt, x, other) } else { b.binary(Binary::Lt, other, x) };
+            let (ties, half) = (b.binary(Binary::Eq, args[0], args[1]), b.mul(g, 0.5));
+            let part = b.select(ties, half, g);
+            b.select(loses, 0.0, part)
+        }
+        (Binary::Lt | Binary::Le | Binary::Eq | Binary::Ne, _) => return None,
+    })
+}
+
+/// `g` divided among `ties`, of which an empty group has none.
+fn share(b: &mut Builder, g: NodeId, ties: NodeId) -> NodeId {
+    let ties = b.binary(Binary::Max, ties, 1.0);
+    b.div(g, ties)
+}
+
+/// `g` at `start` along `axis` of `ty`, and zeros around it.
+fn pad(b: &mut Builder, g: NodeId, axis: u8, start: usize, ty: Type) -> NodeId {
+    let after = ty.shape.dim(axis.into()) - start - b.shape(g).dim(axis.into());
+    let zero = b.constant(0.0);
+    let mut zeros =
+        |length| (length > 0).then(|| b.fit(zero, Type { shape: ty.shape.with(axis.into(), length), ..ty }));
+    let pieces: Vec<NodeId> = [zeros(start), Some(g), zeros(after)].into_iter().flatten().collect();
+    b.node(Op::Concat(axis), &pieces, None)
+}
+
+/// The transpose of broadcasting from `to`: sums over the axes, and the rows, that it lacks.
+fn unbroadcast(b: &mut Builder, mut g: NodeId, to: Type) -> NodeId {
+    let from = b[g].ty;
+    let all = (from.set != to.set && to.set == SetId::SHARED).then(|| b.map(MapKind::All(from.set)));
+    // A total over edges goes by way of a vertex table, which should be narrow. Elsewhere, axes are summed just once.
+    let (early, late) = if b.ir.sets().is_edges(from.set) { (None, all) } else { (all, None) };
+    g = early.map_or(g, |all| b.sum_by(all, g));
+    if to.shape.size() == 1 && from.shape.size() > 1 {
+        g = b.reshape(g, crate::base::Shape::new(&[from.shape.size()]));
+        g = b.node(Op::Reduce(Fold::Sum, 0), &[g], None);
+    } else if from.shape.size() > to.shape.size() {
+        for axis in (0..from.shape.rank()).rev().filter(|&axis| from.shape.dim(axis) > to.shape.dim(axis)) {
+            g = b.node(Op::Reduce(Fold::Sum, axis as u8), &[g], None);
+        }
+    }
+    g = late.map_or(g, |all| b.sum_by(all, g));
+    b.reshape(g, to.shape)
+}
