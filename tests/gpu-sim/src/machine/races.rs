@@ -1,0 +1,289 @@
+//! Finds conflicting accesses that nothing orders, whichever of them happened to run first.
+//!
+//! Each cell of memory remembers its last write and its reads as stamps: which thread, and when. The clock ticks at
+//! every block, barrier, `__syncwarp` and fence, and never runs back, so stamps from earlier launches need no clearing.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::code::AccessKind;
+use super::lanes::{Lanes, Mask, lanes};
+use crate::error::{Error, Result, error};
+
+const PAGE: usize = 1024;
+
+#[derive(Clone, Copy, Default)]
+struct Cell {
+    write: Stamp,
+    read: Stamp,
+}
+
+/// From the top: the clock, whether the access was atomic, its `Spread`, and the last thread to make it.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+struct Stamp(u64);
+
+/// How far apart the threads are whose accesses one stamp stands for.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Spread {
+    Thread,
+    Warp,
+    Block,
+    Grid,
+}
+
+impl Stamp {
+    const ATOMIC: u64 = 1 << 12;
+
+    fn new(clock: u64, thread: u32) -> Stamp {
+        Stamp(clock << 13 | u64::from(thread))
+    }
+
+    fn clock(self) -> u64 {
+        self.0 >> 13
+    }
+
+    fn is_atomic(self) -> bool {
+        self.0 & Stamp::ATOMIC != 0
+    }
+
+    fn spread(self) -> Spread {
+        [Spread::Thread, Spread::Warp, Spread::Block, Spread::Grid][self.0 as usize >> 10 & 3]
+    }
+
+    fn thread(self) -> usize {
+        self.0 as usize & 1023
+    }
+}
+
+/// The cells of one allocation or shared variable, found on first use.
+pub struct Shadow {
+    /// Where each page starts among the cells.
+    pages: Vec<Option<u32>>,
+    /// A cell covers `1 << shift` bytes: the kernel's smallest store, so that no store covers part of one.
+    shift: u32,
+    is_shared: bool,
+}
+
+impl Shadow {
+    pub fn new(size: usize, shift: u32, is_shared: bool) -> Shadow {
+        Shadow { pages: vec![None; (size >> shift) / PAGE + 1], shift, is_shared }
+    }
+}
+
+thread_local! {
+    /// The cells and the clock, kept between launches.
+    static KEPT: RefCell<(Vec<Cell>, u64)> = RefCell::default();
+}
+
+pub struct Races {
+    cells: Vec<Cell>,
+    pages_used: usize,
+    order: Order,
+}
+
+/// What is known to have happened before what.
+#[derive(Default)]
+struct Order {
+    clock: u64,
+    launch_start: u64,
+    block_start: u64,
+    last_barrier: u64,
+    last_fence: u64,
+    /// For each thread of the block, the clock before which it has seen each lane of its warp.
+    seen: Vec<Lanes<u64>>,
+    /// For each atomic's address, the stretches of time that a fence has published through it, in order.
+    released: HashMap<u64, Vec<Range<u64>>>,
+    /// The addresses in `released` on which this block has made an atomic.
+    acquired: Vec<u64>,
+}
+
+impl Races {
+    pub fn new() -> Races {
+        let (cells, clock) = KEPT.try_with(RefCell::take).unwrap_or_default();
+        Races { cells, pages_used: 0, order: Order { clock, launch_start: clock + 1, ..Order::default() } }
+    }
+
+    pub fn begin_block(&mut self) {
+        self.barrier();
+        self.order.block_start = self.order.clock;
+        self.order.acquired.clear();
+    }
+
+    pub fn barrier(&mut self) {
+        self.order.last_barrier = self.order.tick();
+    }
+
+    pub fn fence(&mut self) {
+        self.order.last_fence = self.order.tick();
+    }
+
+    pub fn sync_lanes(&mut self, warp: u32, group: Mask) {
+        let now = self.order.tick();
+        let (seen, first) = (&mut self.order.seen, warp as usize * 32);
+        seen.resize(seen.len().max(first + 32), [0; 32]);
+        let mut joined = [0; 32];
+        if group != Mask::MAX {
+            for lane in lanes(group) {
+                joined = std::array::from_fn(|other| joined[other].max(seen[first + lane][other]));
+            }
+        }
+        lanes(group).for_each(|lane| joined[lane] = now);
+        lanes(group).for_each(|lane| seen[first + lane] = joined);
+    }
+
+    /// A fence and then an atomic publish a block's earlier accesses to each block with a later atomic there.
+    pub fn signal(&mut self, address: u64) {
+        let order = &mut self.order;
+        if order.last_fence > order.block_start {
+            order.released.entry(address).or_default().push(order.block_start..order.last_fence);
+        }
+        if !order.released.is_empty() && order.released.contains_key(&address) && !order.acquired.contains(&address) {
+            order.acquired.push(address);
+        }
+    }
+
+    /// Checks and records one warp's access of `size` bytes at each of `offsets`.
+    pub fn check(
+        &mut self,
+        shadow: &mut Shadow,
+        kind: &AccessKind,
+        warp: u32,
+        active: Mask,
+        offsets: &Lanes<usize>,
+        size: usize,
+    ) -> Result {
+        // Each block has its own shared memory, so older stamps there are somebody else's.
+        let oldest = Stamp::new(if shadow.is_shared { self.order.block_start } else { self.order.launch_start }, 0);
+        let count = (size >> shadow.shift).max(1);
+        for lane in lanes(active) {
+            let index = offsets[lane] >> shadow.shift;
+            let page = *shadow.pages[index / PAGE].get_or_insert_with(|| self.new_page());
+            let first = page as usize * PAGE + index % PAGE;
+            let now = Stamp::new(self.order.clock, warp * 32 + lane as u32);
+            for cell in &mut self.cells[first..first + count] {
+                if let Err(conflict) = self.order.visit(cell, kind, now, oldest) {
+                    return Err(self.order.report(conflict, now, offsets[lane]));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn new_page(&mut self) -> u32 {
+        self.pages_used += 1;
+        self.cells.resize(self.cells.len().max(self.pages_used * PAGE), Cell::default());
+        self.pages_used as u32 - 1
+    }
+}
+
+impl Drop for Races {
+    fn drop(&mut self) {
+        // This fails only while the thread is ending, when there is no next launch to keep them for.
+        let _ = KEPT.try_with(|kept| kept.replace((std::mem::take(&mut self.cells), self.order.clock)));
+    }
+}
+
+enum Conflict {
+    Write(Stamp),
+    Read(Stamp),
+    Stale,
+}
+
+impl Order {
+    fn tick(&mut self) -> u64 {
+        self.clock += 1;
+        self.clock
+    }
+
+    #[inline(always)]
+    fn visit(
+        &self,
+        cell: &mut Cell,
+        kind: &AccessKind,
+        now: Stamp,
+        oldest: Stamp,
+    ) -> std::result::Result<(), Conflict> {
+        let is_atomic = matches!(kind, AccessKind::Atomic { .. });
+        if cell.write >= oldest {
+            if !(is_atomic && cell.write.is_atomic() || self.precedes(cell.write, now)) {
+                return Err(Conflict::Write(cell.write));
+            }
+            if matches!(kind, AccessKind::LoadNonCoherent) {
+                return Err(Conflict::Stale);
+            }
+        }
+        if matches!(kind, AccessKind::Load | AccessKind::LoadNonCoherent) {
+            cell.read = if cell.read < oldest { now } else { self.merge(cell.read, now) };
+        } else if cell.read >= oldest && !self.precedes(cell.read, now) {
+            return Err(Conflict::Read(cell.read));
+        } else if is_atomic {
+            cell.write = Stamp(if cell.write < oldest { now } else { self.merge(cell.write, now) }.0 | Stamp::ATOMIC);
+        } else {
+            cell.write = now;
+        }
+        Ok(())
+    }
+
+    /// One stamp for two accesses that do not conflict with each other.
+    #[inline(always)]
+    fn merge(&self, earlier: Stamp, now: Stamp) -> Stamp {
+        let spread = if earlier.clock() < self.block_start || earlier.spread() == Spread::Grid {
+            Spread::Grid
+        } else if self.precedes(earlier, now) {
+            Spread::Thread
+        } else if earlier.thread() / 32 != now.thread() / 32 || earlier.spread() == Spread::Block {
+            Spread::Block
+        } else {
+            Spread::Warp
+        };
+        Stamp(now.0 | (spread as u64) << 10)
+    }
+
+    #[inline]
+    fn precedes(&self, earlier: Stamp, now: Stamp) -> bool {
+        let (clock, other, thread) = (earlier.clock(), earlier.thread(), now.thread());
+        let ordered = match earlier.spread() {
+            // The stamp names only the last of the blocks, so any signal has to do.
+            Spread::Grid => return !self.acquired.is_empty(),
+            _ if clock < self.block_start => false,
+            _ if clock < self.last_barrier => true,
+            Spread::Block => false,
+            Spread::Thread if other == thread => true,
+            _ => other / 32 == thread / 32 && self.seen.get(thread).is_some_and(|seen| clock < seen[other % 32]),
+        };
+        ordered || !self.acquired.is_empty() && self.is_acquired(clock)
+    }
+
+    fn is_acquired(&self, clock: u64) -> bool {
+        self.acquired.iter().any(|address| {
+            let stretches = &self.released[address];
+            stretches.get(stretches.partition_point(|stretch| stretch.end <= clock)).is_some_and(|s| s.start <= clock)
+        })
+    }
+
+    #[cold]
+    fn report(&self, conflict: Conflict, now: Stamp, offset: usize) -> Error {
+        let thread = now.thread();
+        let (earlier, verb) = match conflict {
+            Conflict::Write(stamp) => (stamp, "wrote"),
+            Conflict::Read(stamp) => (stamp, "read"),
+            Conflict::Stale => {
+                return error!(
+                    LaunchFailed,
+                    "race: thread {thread} reads offset {offset} through the read-only cache, but this launch wrote it"
+                );
+            }
+        };
+        let who = match earlier.spread() {
+            spread if spread == Spread::Grid || earlier.clock() < self.block_start => "another block".into(),
+            Spread::Thread => format!("thread {}", earlier.thread()),
+            _ => "other threads of the block".into(),
+        };
+        error!(
+            LaunchFailed,
+            "race: thread {thread} uses offset {offset}, which {who} {verb} with nothing to order them"
+        )
+    }
+}
