@@ -5,6 +5,7 @@ mod dsl;
 mod graph;
 mod ir;
 mod passes;
+mod schedule;
 
 pub use base::{DType, Error, ErrorKind, Init, Result};
 pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values, Vertex, Vertices, concat};

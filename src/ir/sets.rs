@@ -229,11 +229,6 @@ impl Sets {
         matches!(self.map(map).kind, MapKind::All(_) | MapKind::Key(_))
     }
 
-    /// Whether a map follows from graphs alone, and not from ids that are bound like any tensor.
-    pub fn is_structural(&self, map: MapId) -> bool {
-        matches!(self.map(map).kind, MapKind::End(..) | MapKind::Prefix(_) | MapKind::Origin(_))
-    }
-
     /// A set's name in messages and listings.
     pub fn name(&self, set: SetId) -> String {
         match self.set(set) {

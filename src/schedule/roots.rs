@@ -1,0 +1,248 @@
+//! Chooses the roots: the nodes that are computed once. All others are recomputed inside each root that uses them.
+//!
+//! A root reaches memory only if a kernel other than its own needs it.
+
+use crate::ir::{Binary, Fold, Ir, MapKind, NodeId, Op, Reduction, SetId};
+use rustc_hash::FxHashSet;
+
+/// The most operators in one root, which also bounds the depth of lowering.
+const MAX_OPS: usize = 128;
+/// A vertex value with more uses than one is recomputed up to this many operators, if that reads no more memory.
+const VERTEX_OPS: usize = 40;
+/// An edge value is recomputed up to this many operators and this many rows read.
+const EDGE_OPS: usize = 96;
+const EDGE_ROWS: usize = 6;
+
+/// Why a node is a root.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reason {
+    Given,
+    Result,
+    EntersGemm,
+    LeavesGemm,
+    Aggregate,
+    Gathered,
+    Broadcast,
+    Totalled,
+    Reused,
+    Compared,
+    Joined,
+    TooLarge,
+    Misfit,
+}
+
+impl Reason {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Given => "it is given",
+            Self::Result => "it is a result",
+            Self::EntersGemm => "it enters a matmul",
+            Self::LeavesGemm => "it leaves a matmul",
+            Self::Aggregate => "another kernel reads this aggregate",
+            Self::Gathered => "other rows gather it",
+            Self::Broadcast => "all rows read it",
+            Self::Totalled => "a total reads it",
+            Self::Reused => "it has several uses and is dear to recompute",
+            Self::Compared => "it is compared with its maximum or minimum, and must keep its bits",
+            Self::Joined => "its pieces are written side by side",
+            Self::TooLarge => "its kernel would be too large",
+            Self::Misfit => "its rows are shaped unlike those of its users",
+        }
+    }
+}
+
+pub(super) struct Roots(Vec<Option<Reason>>);
+
+/// The node whose memory holds `node`. For `rows_only`, that memory may have further rows.
+pub(super) fn aliased(ir: &Ir, mut node: NodeId, rows_only: bool) -> NodeId {
+    loop {
+        let is_alias = match ir[node].op {
+            Op::Reshape => true,
+            Op::Gather(map) => rows_only && matches!(ir.sets().map(map).kind, MapKind::Prefix(_)),
+            _ => false,
+        };
+        if !is_alias || ir.storage(ir[node].args[0]) != ir.storage(node) {
+            return node;
+        }
+        node = ir[node].args[0];
+    }
+}
+
+/// Whether a node costs no more to make than to load.
+fn is_free(op: Op) -> bool {
+    matches!(op, Op::Const(_) | Op::Iota | Op::Degree(_) | Op::Keep { .. })
+}
+
+/// What lies under a chain of operators that only choose which element to read.
+fn under(ir: &Ir, mut node: NodeId, through_gathers: bool) -> NodeId {
+    while ir[node].op.is_view() || through_gathers && matches!(ir[node].op, Op::Gather(_)) {
+        node = ir[node].args[0];
+    }
+    node
+}
+
+impl Roots {
+    pub fn choose(ir: &Ir, results: &[NodeId]) -> Self {
+        let live = ir.ancestors(results.iter().copied());
+        let mut roots = Self(vec![None; ir.nodes.len()]);
+        let mut read_by_rows = vec![false; ir.nodes.len()];
+        for node in ir.ids().filter(|node| live[node.index()]) {
+            roots.mark_needs(ir, node);
+            if ir[node].ty.set != SetId::SHARED {
+                ir[node].args.iter().for_each(|&arg| read_by_rows[under(ir, arg, false).index()] = true);
+            }
+        }
+        results.iter().for_each(|&result| roots.mark(aliased(ir, result, false), Reason::Result));
+
+        // A view is never worth storing, so its uses count as its operand's.
+        let mut uses = ir.use_counts(&live, results);
+        for view in ir.ids().rev().filter(|&node| live[node.index()] && ir[node].op.is_view() && !roots.has(node)) {
+            uses[ir[view].args[0].index()] += uses[view.index()] - 1;
+        }
+        // An upper bound on each node's operators, which is made exact only when it passes the limit.
+        let mut sizes = vec![1; ir.nodes.len()];
+        for node in ir.ids().filter(|node| live[node.index()]) {
+            roots.limit_size(ir, node, &mut sizes);
+            let op = ir[node].op;
+            if roots.has(node) || is_free(op) || op.is_view() || matches!(op, Op::Gather(_)) {
+                continue;
+            }
+            if ir[node].ty.set == SetId::SHARED && read_by_rows[node.index()] {
+                if ir[node].ty.shape.size() > 1 || roots.measure(ir, node, 8).is_none_or(|cost| cost.widest > 1) {
+                    roots.mark(node, Reason::Broadcast);
+                }
+            } else if uses[node.index()] > 1 && !roots.is_cheap(ir, node) {
+                roots.mark(node, Reason::Reused);
+            }
+        }
+        for node in ir.ids().filter(|node| live[node.index()] && ir[*node].op == Op::Binary(Binary::Eq)) {
+            roots.keep_compared_bits(ir, node);
+        }
+        roots
+    }
+
+    pub fn has(&self, node: NodeId) -> bool {
+        self.0[node.index()].is_some()
+    }
+
+    pub fn reason(&self, node: NodeId) -> Option<Reason> {
+        self.0[node.index()]
+    }
+
+    pub fn mark(&mut self, node: NodeId, reason: Reason) {
+        self.0[node.index()].get_or_insert(reason);
+    }
+
+    /// The nodes that are computed inside `top`, itself first, and the roots that they read. `None` past `limit`.
+    pub fn inside(&self, ir: &Ir, top: NodeId, limit: usize) -> Option<(Vec<NodeId>, Vec<NodeId>)> {
+        let (mut inner, mut read, mut seen, mut next) = (vec![top], Vec::new(), FxHashSet::default(), 0);
+        while let Some(&node) = inner.get(next) {
+            for &arg in ir[node].args.iter().filter(|&&arg| seen.insert(arg)) {
+                if self.has(arg) { read.push(arg) } else { inner.push(arg) }
+            }
+            if inner.len() + read.len() > limit {
+                return None;
+            }
+            next += 1;
+        }
+        Some((inner, read))
+    }
+
+    /// Marks what an operator cannot do without.
+    fn mark_needs(&mut self, ir: &Ir, node: NodeId) {
+        let (args, set) = (&ir[node].args, ir[node].ty.set);
+        match ir[node].op {
+            Op::Leaf(_) | Op::Table(_) => self.mark(node, Reason::Given),
+            Op::Matmul { .. } | Op::Outer(_) => {
+                self.mark(node, Reason::LeavesGemm);
+                args.iter().for_each(|&arg| self.mark(aliased(ir, arg, true), Reason::EntersGemm));
+            }
+            Op::Aggregate(..) => {
+                self.mark(node, Reason::Aggregate);
+                // A loss's row is one number made from many. Made where those are, it spares storing them.
+                let rows = ir[args[0]].ty;
+                if set == SetId::SHARED && rows.shape.size() == 1 && !ir.sets().is_edges(rows.set) {
+                    self.mark_unless_free(ir, under(ir, args[0], false), Reason::Totalled);
+                }
+            }
+            // Through a map that gives no target twice, nothing would be computed twice.
+            Op::Gather(map) if !ir.sets().is_injective(map) => {
+                self.mark_unless_free(ir, under(ir, args[0], true), Reason::Gathered);
+            }
+            Op::Reshape if ir[args[0]].ty.set != set => self.mark(args[0], Reason::Gathered),
+            Op::Concat(_) if args.len() > 8 || !ir.sets().is_edges(set) => self.mark(node, Reason::Joined),
+            _ => {}
+        }
+    }
+
+    fn mark_unless_free(&mut self, ir: &Ir, node: NodeId, reason: Reason) {
+        if !is_free(ir[node].op) {
+            self.mark(node, reason);
+        }
+    }
+
+    /// Makes roots of a node's largest operands until it is within the limit.
+    fn limit_size(&mut self, ir: &Ir, node: NodeId, sizes: &mut [usize]) {
+        let args = &ir[node].args;
+        if self.has(node) && matches!(ir[node].op, Op::Concat(_) | Op::Matmul { .. } | Op::Outer(_)) {
+            return;
+        }
+        let size = |roots: &Self, arg: NodeId| if roots.has(arg) { 1 } else { sizes[arg.index()] };
+        let mut total = 1 + args.iter().map(|&arg| size(self, arg)).sum::<usize>();
+        while total > MAX_OPS {
+            match self.inside(ir, node, MAX_OPS) {
+                Some((inner, read)) => total = inner.len() + read.len(),
+                None => {
+                    let Some(&largest) = args.iter().filter(|&&arg| !self.has(arg)).max_by_key(|&&arg| size(self, arg))
+                    else {
+                        break;
+                    };
+                    let narrow = under(ir, largest, false);
+                    self.mark(if self.has(narrow) { largest } else { narrow }, Reason::TooLarge);
+                }
+            }
+        }
+        sizes[node.index()] = total;
+    }
+
+    fn is_cheap(&self, ir: &Ir, node: NodeId) -> bool {
+        let size = ir[node].ty.shape.size();
+        match ir.sets().is_edges(ir[node].ty.set) {
+            // A narrow row still costs a cache line.
+            true => self.measure(ir, node, EDGE_OPS).is_some_and(|cost| cost.loaded <= EDGE_ROWS * cost.widest.max(16)),
+            false => self
+                .measure(ir, node, VERTEX_OPS)
+                .is_some_and(|cost| !cost.reduces && cost.loaded <= size + (size / 2).max(2)),
+        }
+    }
+
+    /// What recomputing a node takes, unless that is more than `limit` operators.
+    fn measure(&self, ir: &Ir, node: NodeId, limit: usize) -> Option<Cost> {
+        let (inner, read) = self.inside(ir, node, limit)?;
+        // Shared values stay in the cache.
+        let counts = |read: &&NodeId| ir[**read].ty.set != SetId::SHARED || ir[node].ty.set == SetId::SHARED;
+        let sizes = || read.iter().filter(counts).map(|&read| ir[read].ty.shape.size());
+        let reduces = inner.iter().any(|&inner| matches!(ir[inner].op, Op::Reduce(..)));
+        Some(Cost { loaded: sizes().sum(), widest: sizes().max().unwrap_or(0), reduces })
+    }
+
+    /// A sum within a row is added up in an order that depends on its kernel. One that is compared with its own
+    /// maximum is therefore computed once.
+    fn keep_compared_bits(&mut self, ir: &Ir, comparison: NodeId) {
+        let Some((inner, read)) = self.inside(ir, comparison, usize::MAX) else { return };
+        let is_extreme = |&node: &NodeId| matches!(ir[node].op, Op::Reduce(fold, _) | Op::Aggregate(Reduction::Fold(fold), _) if fold != Fold::Sum);
+        let joined = read.iter().filter(|&&node| matches!(ir[node].op, Op::Concat(_)) || ir[node].op.is_view());
+        let pieces = joined.flat_map(|&node| &ir[node].args).map(|&piece| under(ir, piece, false));
+        if inner.iter().chain(&read).copied().chain(pieces).any(|node| is_extreme(&node)) {
+            let sums = inner.into_iter().filter(|&node| matches!(ir[node].op, Op::Reduce(Fold::Sum, _)));
+            sums.for_each(|sum| self.mark(sum, Reason::Compared));
+        }
+    }
+}
+
+struct Cost {
+    /// Elements read for each row, in all and from the widest table.
+    loaded: usize,
+    widest: usize,
+    reduces: bool,
+}
