@@ -20,7 +20,7 @@ struct Cell {
 }
 
 /// From the top: the clock, whether the access was atomic, its `Spread`, and the last thread to make it.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Stamp(u64);
 
 /// How far apart the threads are whose accesses one stamp stands for.
@@ -186,8 +186,9 @@ impl Drop for Races {
 }
 
 enum Conflict {
-    Write(Stamp),
-    Read(Stamp),
+    /// An earlier access, and the verb for it.
+    With(Stamp, &'static str),
+    /// A non-coherent load of something that this launch wrote.
     Stale,
 }
 
@@ -208,7 +209,7 @@ impl Order {
         let is_atomic = matches!(kind, AccessKind::Atomic { .. });
         if cell.write >= oldest {
             if !(is_atomic && cell.write.is_atomic() || self.precedes(cell.write, now)) {
-                return Err(Conflict::Write(cell.write));
+                return Err(Conflict::With(cell.write, "wrote"));
             }
             if matches!(kind, AccessKind::LoadNonCoherent) {
                 return Err(Conflict::Stale);
@@ -217,8 +218,12 @@ impl Order {
         if matches!(kind, AccessKind::Load | AccessKind::LoadNonCoherent) {
             cell.read = if cell.read < oldest { now } else { self.merge(cell.read, now) };
         } else if cell.read >= oldest && !self.precedes(cell.read, now) {
-            return Err(Conflict::Read(cell.read));
+            return Err(Conflict::With(cell.read, if is_atomic { "read or wrote" } else { "read" }));
         } else if is_atomic {
+            if cell.write >= oldest && !cell.write.is_atomic() {
+                // Other threads' atomics still conflict with this plain write, just as they would with a read.
+                cell.read = cell.read.max(cell.write);
+            }
             cell.write = Stamp(if cell.write < oldest { now } else { self.merge(cell.write, now) }.0 | Stamp::ATOMIC);
         } else {
             cell.write = now;
@@ -267,8 +272,7 @@ impl Order {
     fn report(&self, conflict: Conflict, now: Stamp, offset: usize) -> Error {
         let thread = now.thread();
         let (earlier, verb) = match conflict {
-            Conflict::Write(stamp) => (stamp, "wrote"),
-            Conflict::Read(stamp) => (stamp, "read"),
+            Conflict::With(stamp, verb) => (stamp, verb),
             Conflict::Stale => {
                 return error!(
                     LaunchFailed,

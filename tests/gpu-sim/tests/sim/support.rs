@@ -143,3 +143,17 @@ pub fn assert_same<T: PartialEq + Debug>(what: &str, actual: &[T], expected: imp
         assert_eq!(*actual, expected(index), "{what}, element {index}");
     }
 }
+
+/// Runs the named test again in a process of its own, with `settings` in its environment. True in that process.
+pub fn is_alone(test: &str, settings: &[(&str, &str)]) -> bool {
+    simulator();
+    if std::env::var_os("GPU_SIM_TEST_ALONE").is_some() {
+        return true;
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output =
+        command.args(["--exact", test]).env("GPU_SIM_TEST_ALONE", "1").envs(settings.to_vec()).output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("1 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
+    false
+}
