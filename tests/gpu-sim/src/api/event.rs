@@ -24,7 +24,8 @@ enum Mark {
 export! { driver_status;
     fn cuEventCreate(event: Out<Handle>, flags: u32) {
         ensure!(flags <= 3, NotSupported, "the flags {flags:#x} are not modelled");
-        event.set(current()?.context.events.add(Event { is_timed: flags & DISABLE_TIMING == 0, mark: Mark::Unrecorded }))
+        let is_timed = flags & DISABLE_TIMING == 0;
+        event.set(current()?.context.events.add(Event { is_timed, mark: Mark::Unrecorded }))
     }
 
     fn cuEventDestroy_v2(event: Handle) {
@@ -59,7 +60,7 @@ export! { driver_status;
         let context = &mut current()?.context;
         match context.events.get(event)?.mark {
             Mark::At(_) => context.forbid_capture(stream, Code::CaptureIsolation, "waiting for uncaptured work"),
-            Mark::CapturedOn(other) if other != stream => fail!(NotSupported, "a capture of two streams is not modelled"),
+            Mark::CapturedOn(other) if other != stream => fail!(NotSupported, "forking a capture is not modelled"),
             _ => context.capture(stream).map(drop),
         }
     }

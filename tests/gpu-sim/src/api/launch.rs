@@ -39,13 +39,16 @@ export! { driver_status;
             // SAFETY: the caller passes a pointer to each of the kernel's arguments.
             parameters: unsafe { copy_arguments(&function.kernel, arguments) }?,
         };
-        check_limits(&function, &launch).map_err(|error| error.within(format_args!("kernel `{}`", function.kernel.name)))?;
+        check_limits(&function, &launch)
+            .map_err(|error| error.within(format_args!("kernel `{}`", function.kernel.name)))?;
         inject_failure()?;
         ledger::with(|ledger| ledger.calls.kernel_launches += 1);
         // A graph does not keep its kernels' modules loaded.
         let function = Arc::downgrade(&function);
         submit(stream, move || {
-            let Some(function) = function.upgrade() else { fail!(InvalidHandle, "the kernel's module has been unloaded") };
+            let Some(function) = function.upgrade() else {
+                fail!(InvalidHandle, "the kernel's module has been unloaded");
+            };
             run(&function.kernel, &launch)
         })
     }

@@ -89,7 +89,7 @@ export! { driver_status;
         match attribute {
             MAX_DYNAMIC_SHARED_SIZE_BYTES => {
                 let room = CARD.max_shared() - total_size(&function.kernel.shared);
-                ensure!(value as usize <= room, InvalidValue, "{value} bytes of shared memory exceed the limit of {room}");
+                ensure!(value as usize <= room, InvalidValue, "{value} bytes of shared memory exceed {room}");
                 function.max_dynamic_shared.store(value as usize, Relaxed);
             }
             PREFERRED_SHARED_MEMORY_CARVEOUT => ensure!((-1..=100).contains(&value), InvalidValue, "not a percentage"),

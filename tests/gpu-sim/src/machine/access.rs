@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::Launch;
 use super::code::{Access, AccessKind, Action, Kernel, Slot};
 use super::counts::Counter;
-use super::lanes::{Lanes, Mask, Registers, first_lane, lanes, lanes_where};
+use super::lanes::{Lanes, Mask, Register, Registers, first_lane, lanes, lanes_where};
 use super::races::{Races, Shadow};
+use super::transfer::{Request, extend, read, transfer};
 use super::warp::Warp;
 use crate::card::CARD;
 use crate::error::{Error, Result, ensure, error, fail};
@@ -66,7 +67,11 @@ impl<'a> Memory<'a> {
 
     pub fn access(&mut self, access: &Access, warp: &mut Warp, active: Mask) -> Result {
         let addresses = match access.base {
-            Some(base) => warp.registers.bits(base).map(|base| base.wrapping_add(access.offset)),
+            Some(base) if active == Mask::MAX && self.access_contiguous(access, warp, base) => return Ok(()),
+            Some(base) => {
+                let bases = warp.registers.bits(base);
+                from_fn(|lane| bases[lane].wrapping_add(access.offset))
+            }
             None if self.load_parameter(access, &mut warp.registers, active) => return Ok(()),
             None => [access.offset; 32],
         };
@@ -74,11 +79,49 @@ impl<'a> Memory<'a> {
         while rest != 0 {
             let address = addresses[first_lane(rest)];
             let bits = if space_of(address) == Space::Global { SLOT_BITS } else { VARIABLE_BITS };
-            let together = rest & lanes_where(|lane| (addresses[lane] ^ address) >> bits == 0);
+            let apart = |other: u64| (other ^ address) >> bits;
+            let all_together = addresses.iter().fold(0, |any, &other| any | apart(other)) == 0;
+            let together = if all_together { rest } else { rest & lanes_where(|lane| apart(addresses[lane]) == 0) };
             self.access_one_target(access, warp, together, &addresses)?;
             rest &= !together;
         }
         Ok(())
+    }
+
+    /// The short way for a whole warp to load or store one stretch of global memory, as most maps do. Declines
+    /// anything that might be a fault.
+    fn access_contiguous(&mut self, access: &Access, warp: &mut Warp, base: Register) -> bool {
+        if access.space != Space::Global || !base.wide || self.counter.counts_traffic() {
+            return false;
+        }
+        let size = access.size();
+        let Some(address) = warp.registers.progression(base, size.ilog2()) else { return false };
+        let address = address.wrapping_add(access.offset);
+        let Ok(target) = global_target(&mut self.global, self.global_shift, address) else { return false };
+        // Constants have no shadow.
+        let (Some(shadow), offset) = (target.shadow, address.wrapping_sub(target.address) as usize) else {
+            return false;
+        };
+        let end = offset.saturating_add(32 * size);
+        let is_written = end <= target.buffer.known_written();
+        let is_allowed = match access.kind {
+            AccessKind::Store => end <= target.size,
+            AccessKind::Atomic { .. } => false,
+            _ => is_written,
+        };
+        if !is_allowed || offset & (size - 1) != 0 {
+            return false;
+        }
+        let offsets = from_fn(|lane| offset + lane * size);
+        let request = Request { active: Mask::MAX, offsets, size, is_aligned: true, is_contiguous: true, is_written };
+        if CARD.check_races && !self.races.claim_untouched(shadow, &access.kind, warp.index, &request) {
+            return false;
+        }
+        transfer(access, target.buffer, &mut warp.registers, &request);
+        if !is_written {
+            target.buffer.mark(offset..end);
+        }
+        true
     }
 
     /// The short way to read a parameter, which all lanes share. Declines anything that might be a fault.
@@ -119,8 +162,8 @@ impl<'a> Memory<'a> {
             None => error.within(format_args!("an allocation of {size} bytes")),
         };
         ensure!(!(target.read_only && access.writes()), IllegalAddress, "{}: the memory is read-only", thread(active));
-        let offsets = check(access, &target, active, addresses)
-            .map_err(|(lanes, error)| in_target(error.within(thread(lanes))))?;
+        let mut request = Request::new(access, active, addresses, target.address);
+        check(access, &target, &mut request).map_err(|(lanes, error)| in_target(error.within(thread(lanes))))?;
 
         if let AccessKind::Atomic { .. } = access.kind {
             ensure!(space != Space::Local, IllegalAddress, "{}: an atomic on local memory", thread(active));
@@ -128,16 +171,14 @@ impl<'a> Memory<'a> {
             lanes(active).for_each(|lane| self.races.signal(addresses[lane]));
         }
         if let Some(shadow) = target.shadow.take().filter(|_| CARD.check_races) {
-            self.races.check(shadow, &access.kind, warp.index, active, &offsets, access.size()).map_err(in_target)?;
+            self.races.check(shadow, &access.kind, warp.index, &request).map_err(in_target)?;
         }
         if space == Space::Global && !target.read_only {
             self.counter.request(access, addresses, active);
         }
-        match access.element.size() {
-            1 => transfer::<1>(access, target.buffer, &mut warp.registers, active, &offsets),
-            2 => transfer::<2>(access, target.buffer, &mut warp.registers, active, &offsets),
-            4 => transfer::<4>(access, target.buffer, &mut warp.registers, active, &offsets),
-            _ => transfer::<8>(access, target.buffer, &mut warp.registers, active, &offsets),
+        transfer(access, target.buffer, &mut warp.registers, &request);
+        if !request.is_written && matches!(access.kind, AccessKind::Store) {
+            lanes(active).for_each(|lane| target.buffer.mark_aligned(request.offsets[lane], request.size));
         }
         Ok(())
     }
@@ -157,6 +198,7 @@ fn global_target(known: &mut Vec<(u64, Arc<Allocation>, Shadow)>, shift: u32, ad
     let index = known.iter().position(|(slot, ..)| *slot == address >> SLOT_BITS).unwrap_or(known.len());
     if index == known.len() {
         let allocation = heap::find(address)?;
+        allocation.buffer.survey();
         let shadow = Shadow::new(allocation.buffer.size(), shift, false);
         known.push((address >> SLOT_BITS, allocation, shadow));
     }
@@ -205,92 +247,31 @@ fn variable_at(address: u64, space: Space) -> (usize, u64) {
     (index as usize, (address >> VARIABLE_BITS << VARIABLE_BITS) + VARIABLE_START)
 }
 
-/// Gives each lane's offset in the target's buffer, or the lanes at fault.
+/// Checks the request, and moves it to the lanes' own copies if the target is local. An error names the lanes at fault.
 #[inline]
-fn check(
-    access: &Access,
-    target: &Target,
-    active: Mask,
-    addresses: &Lanes<u64>,
-) -> std::result::Result<Lanes<usize>, (Mask, Error)> {
-    let size = access.size();
-    let offsets: Lanes<usize> = from_fn(|lane| addresses[lane].wrapping_sub(target.address) as usize);
-    let limit = (target.size + 1).saturating_sub(size);
-    let faulty = active & lanes_where(|lane| (offsets[lane] >= limit) | (offsets[lane] & (size - 1) != 0));
-    if faulty != 0 {
-        let offset = offsets[first_lane(faulty)];
-        if offset >= limit {
-            return Err((faulty, heap::out_of_bounds(offset, size, target.size)));
-        }
-        return Err((faulty, error!(Misaligned, "misaligned: {size} bytes at offset {offset}")));
+fn check(access: &Access, target: &Target, request: &mut Request) -> std::result::Result<(), (Mask, Error)> {
+    let (size, active) = (request.size, request.active);
+    if request.is_aligned && request.ends_within(target.buffer.known_written()) {
+        request.is_written = true;
+        return Ok(());
     }
-    let placed = match target.lane_stride {
-        0 => offsets,
-        stride => from_fn(|lane| offsets[lane].wrapping_add(lane * stride)),
-    };
+    let offsets = request.offsets;
+    if !request.ends_within(target.size) {
+        let lanes = active & lanes_where(|lane| offsets[lane].saturating_add(size) > target.size);
+        return Err((lanes, heap::out_of_bounds(offsets[first_lane(lanes)], size, target.size)));
+    }
+    if !request.is_aligned {
+        let lanes = active & lanes_where(|lane| !offsets[lane].is_multiple_of(size));
+        return Err((lanes, error!(Misaligned, "misaligned: {size} bytes at offset {}", offsets[first_lane(lanes)])));
+    }
+    if target.lane_stride > 0 {
+        request.offsets = from_fn(|lane| offsets[lane] + lane * target.lane_stride);
+        request.is_contiguous = false;
+    }
     let must_be_written = !matches!(access.kind, AccessKind::Store) && !target.slot.is_some_and(|s| s.may_be_unwritten);
-    if must_be_written && let Some(lane) = lanes(active).find(|&lane| !target.buffer.is_written(placed[lane], size)) {
+    let is_unwritten = |&lane: &usize| !target.buffer.is_written(request.offsets[lane], size);
+    if must_be_written && let Some(lane) = lanes(active).find(is_unwritten) {
         return Err((1 << lane, error!(LaunchFailed, "uninitialised: {size} bytes read at offset {}", offsets[lane])));
     }
-    Ok(placed)
-}
-
-fn transfer<const SIZE: usize>(
-    access: &Access,
-    buffer: &Buffer,
-    registers: &mut Registers,
-    active: Mask,
-    offsets: &Lanes<usize>,
-) {
-    for (position, &register) in access.registers.iter().enumerate() {
-        let offset = |lane: usize| offsets[lane] + position * SIZE;
-        match access.kind {
-            AccessKind::Load | AccessKind::LoadNonCoherent if SIZE <= 4 && !register.wide => {
-                let mut values = [0; 32];
-                lanes(active).for_each(|lane| values[lane] = buffer.read::<SIZE>(offset(lane)) as u32);
-                if SIZE < 4 {
-                    values = values.map(|bits| extend(access, bits.into()) as u32);
-                }
-                registers.set_row(register.row, active, &values);
-            }
-            AccessKind::Load | AccessKind::LoadNonCoherent => {
-                let mut values = [0; 32];
-                lanes(active).for_each(|lane| values[lane] = extend(access, buffer.read::<SIZE>(offset(lane))));
-                registers.set_bits(register, active, &values);
-            }
-            AccessKind::Store => {
-                let values = registers.bits(register);
-                lanes(active).for_each(|lane| buffer.write::<SIZE>(offset(lane), values[lane]));
-            }
-            AccessKind::Atomic { operands, update } => {
-                let [first, second] = operands.map(|operand| registers.bits(operand));
-                let mut old = [0; 32];
-                for lane in lanes(active) {
-                    old[lane] = buffer.read::<SIZE>(offset(lane));
-                    buffer.write::<SIZE>(offset(lane), update(old[lane], first[lane], second[lane]));
-                }
-                registers.set_bits(register, active, &old);
-            }
-        }
-    }
-    if let AccessKind::Store = access.kind {
-        let size = access.size();
-        lanes(active).for_each(|lane| buffer.mark_aligned(offsets[lane], size));
-    }
-}
-
-fn read(buffer: &Buffer, offset: usize, size: usize) -> u64 {
-    match size {
-        1 => buffer.read::<1>(offset),
-        2 => buffer.read::<2>(offset),
-        4 => buffer.read::<4>(offset),
-        _ => buffer.read::<8>(offset),
-    }
-}
-
-/// A signed load fills a wider register with its sign.
-#[inline]
-fn extend(access: &Access, bits: u64) -> u64 {
-    let unused = if access.element.is_signed() { 64 - 8 * access.element.size() } else { 0 };
-    ((bits << unused) as i64 >> unused) as u64
+    Ok(())
 }

@@ -42,6 +42,10 @@ impl Counter {
         }
     }
 
+    pub fn counts_traffic(&self) -> bool {
+        !self.cache.is_empty()
+    }
+
     pub fn begin_block(&mut self) {
         self.counts = BlockCounts::default();
         self.cache.fill(Default::default());
@@ -61,7 +65,7 @@ impl Counter {
 
     /// One warp's request to global memory. Aligned accesses never straddle a sector.
     pub fn request(&mut self, access: &Access, addresses: &Lanes<u64>, active: Mask) {
-        if self.cache.is_empty() {
+        if !self.counts_traffic() {
             return;
         }
         let mut sectors = [0; 32];

@@ -98,7 +98,8 @@ impl Registers {
             let source = self.source::<u64>(register);
             from_fn(|lane| source.get(lane))
         } else {
-            self.row(register).map(u64::from)
+            let row = self.row(register);
+            from_fn(|lane| row[lane].into())
         }
     }
 
@@ -108,6 +109,16 @@ impl Registers {
         if register.wide {
             self.set_row(register.row + 1, active, &from_fn(|lane| (values[lane] >> 32) as u32));
         }
+    }
+
+    /// A wide register's first lane, if each lane after it is greater by `1 << shift`.
+    #[inline]
+    pub fn progression(&self, register: Register, shift: u32) -> Option<u64> {
+        let source = self.source::<u64>(register);
+        let (low, high) = (&source.low.0, &source.high.0);
+        low[0].checked_add(31 << shift)?;
+        let differs = |lane: usize| (low[lane] ^ (low[0] + ((lane as u32) << shift))) | (high[lane] ^ high[0]);
+        ((0..32).fold(0, |any, lane| any | differs(lane)) == 0).then(|| source.get(0))
     }
 
     /// The lanes in which a predicate holds.

@@ -8,6 +8,7 @@ mod collective;
 mod counts;
 pub mod lanes;
 mod races;
+mod transfer;
 mod warp;
 
 pub use counts::BlockCounts;

@@ -9,15 +9,10 @@ use std::ops::Range;
 
 use super::code::AccessKind;
 use super::lanes::{Lanes, Mask, lanes};
+use super::transfer::Request;
 use crate::error::{Error, Result, error};
 
 const PAGE: usize = 1024;
-
-#[derive(Clone, Copy, Default)]
-struct Cell {
-    write: Stamp,
-    read: Stamp,
-}
 
 /// From the top: the clock, whether the access was atomic, its `Spread`, and the last thread to make it.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,8 +53,9 @@ impl Stamp {
 
 /// The cells of one allocation or shared variable, found on first use.
 pub struct Shadow {
-    /// Where each page starts among the cells.
-    pages: Vec<Option<u32>>,
+    /// Where each page of cells has its stamps. Most memory is only read or only written, and needs just one kind.
+    writes: Vec<Option<u32>>,
+    reads: Vec<Option<u32>>,
     /// A cell covers `1 << shift` bytes: the kernel's smallest store, so that no store covers part of one.
     shift: u32,
     is_shared: bool,
@@ -67,17 +63,18 @@ pub struct Shadow {
 
 impl Shadow {
     pub fn new(size: usize, shift: u32, is_shared: bool) -> Shadow {
-        Shadow { pages: vec![None; (size >> shift) / PAGE + 1], shift, is_shared }
+        let pages = vec![None; (size >> shift) / PAGE + 1];
+        Shadow { writes: pages.clone(), reads: pages, shift, is_shared }
     }
 }
 
 thread_local! {
-    /// The cells and the clock, kept between launches.
-    static KEPT: RefCell<(Vec<Cell>, u64)> = RefCell::default();
+    /// The stamps and the clock, kept between launches.
+    static KEPT: RefCell<(Vec<Stamp>, u64)> = RefCell::default();
 }
 
 pub struct Races {
-    cells: Vec<Cell>,
+    stamps: Vec<Stamp>,
     pages_used: usize,
     order: Order,
 }
@@ -100,8 +97,8 @@ struct Order {
 
 impl Races {
     pub fn new() -> Races {
-        let (cells, clock) = KEPT.try_with(RefCell::take).unwrap_or_default();
-        Races { cells, pages_used: 0, order: Order { clock, launch_start: clock + 1, ..Order::default() } }
+        let (stamps, clock) = KEPT.try_with(RefCell::take).unwrap_or_default();
+        Races { stamps, pages_used: 0, order: Order { clock, launch_start: clock + 1, ..Order::default() } }
     }
 
     pub fn begin_block(&mut self) {
@@ -143,37 +140,72 @@ impl Races {
         }
     }
 
-    /// Checks and records one warp's access of `size` bytes at each of `offsets`.
-    pub fn check(
-        &mut self,
-        shadow: &mut Shadow,
-        kind: &AccessKind,
-        warp: u32,
-        active: Mask,
-        offsets: &Lanes<usize>,
-        size: usize,
-    ) -> Result {
-        // Each block has its own shared memory, so older stamps there are somebody else's.
-        let oldest = Stamp::new(if shadow.is_shared { self.order.block_start } else { self.order.launch_start }, 0);
-        let count = (size >> shadow.shift).max(1);
-        for lane in lanes(active) {
-            let index = offsets[lane] >> shadow.shift;
-            let page = *shadow.pages[index / PAGE].get_or_insert_with(|| self.new_page());
-            let first = page as usize * PAGE + index % PAGE;
-            let now = Stamp::new(self.order.clock, warp * 32 + lane as u32);
-            for cell in &mut self.cells[first..first + count] {
-                if let Err(conflict) = self.order.visit(cell, kind, now, oldest) {
-                    return Err(self.order.report(conflict, now, offsets[lane]));
+    /// Checks and records one warp's access.
+    pub fn check(&mut self, shadow: &mut Shadow, kind: &AccessKind, warp: u32, request: &Request) -> Result {
+        let (first_thread, oldest) = (Stamp::new(self.order.clock, warp * 32), self.oldest(shadow));
+        let count = (request.size >> shadow.shift).max(1);
+        for lane in lanes(request.active) {
+            let (cell, now) = (request.offsets[lane] >> shadow.shift, Stamp(first_thread.0 + lane as u64));
+            let (page, within) = (cell / PAGE, cell % PAGE);
+            let mut place =
+                |page: &mut Option<u32>| *page.get_or_insert_with(|| self.new_page()) as usize * PAGE + within;
+            if is_load(kind) && shadow.writes[page].is_none() {
+                let first = place(&mut shadow.reads[page]);
+                for read in &mut self.stamps[first..first + count] {
+                    *read = if *read < oldest { now } else { self.order.merge(*read, now) };
+                }
+                continue;
+            }
+            let writes = place(&mut shadow.writes[page]);
+            // A store to a page that nothing has read needs no stamps for reads.
+            let needs_reads = shadow.reads[page].is_some() || !matches!(kind, AccessKind::Store);
+            let reads = needs_reads.then(|| place(&mut shadow.reads[page]));
+            for index in 0..count {
+                let read = reads.map_or(Stamp::default(), |reads| self.stamps[reads + index]);
+                let mut cell = Cell { write: self.stamps[writes + index], read };
+                if let Err(conflict) = self.order.visit(&mut cell, kind, now, oldest) {
+                    return Err(self.order.report(conflict, now, request.offsets[lane]));
+                }
+                self.stamps[writes + index] = cell.write;
+                if let Some(reads) = reads {
+                    self.stamps[reads + index] = cell.read;
                 }
             }
         }
         Ok(())
     }
 
+    /// The short way for a contiguous load or store of cells that this launch has not used yet. Declines all others.
+    pub fn claim_untouched(&mut self, shadow: &mut Shadow, kind: &AccessKind, warp: u32, request: &Request) -> bool {
+        let (now, oldest) = (Stamp::new(self.order.clock, warp * 32), self.oldest(shadow));
+        let Some(lane_shift) = request.size.ilog2().checked_sub(shadow.shift) else { return false };
+        let (cell, count) = (request.offsets[0] >> shadow.shift, 32 << lane_shift);
+        let (page, within) = (cell / PAGE, cell % PAGE);
+        let range = |page: u32| page as usize * PAGE + within..page as usize * PAGE + within + count;
+        let is_touched = |page| self.stamps[range(page)].iter().fold(false, |any, &stamp| any | (stamp >= oldest));
+        if within + count > PAGE
+            || shadow.writes[page].is_some_and(is_touched)
+            || shadow.reads[page].is_some_and(is_touched)
+        {
+            return false;
+        }
+        let pages = if is_load(kind) { &mut shadow.reads } else { &mut shadow.writes };
+        let range = range(*pages[page].get_or_insert_with(|| self.new_page()));
+        for (index, stamp) in self.stamps[range].iter_mut().enumerate() {
+            *stamp = Stamp(now.0 + (index >> lane_shift) as u64);
+        }
+        true
+    }
+
+    /// Older stamps are left over from other memory: an earlier launch's, or an earlier block's shared memory.
+    fn oldest(&self, shadow: &Shadow) -> Stamp {
+        Stamp::new(if shadow.is_shared { self.order.block_start } else { self.order.launch_start }, 0)
+    }
+
     #[cold]
     fn new_page(&mut self) -> u32 {
         self.pages_used += 1;
-        self.cells.resize(self.cells.len().max(self.pages_used * PAGE), Cell::default());
+        self.stamps.resize(self.stamps.len().max(self.pages_used * PAGE), Stamp::default());
         self.pages_used as u32 - 1
     }
 }
@@ -181,8 +213,17 @@ impl Races {
 impl Drop for Races {
     fn drop(&mut self) {
         // This fails only while the thread is ending, when there is no next launch to keep them for.
-        let _ = KEPT.try_with(|kept| kept.replace((std::mem::take(&mut self.cells), self.order.clock)));
+        let _ = KEPT.try_with(|kept| kept.replace((std::mem::take(&mut self.stamps), self.order.clock)));
     }
+}
+
+fn is_load(kind: &AccessKind) -> bool {
+    matches!(kind, AccessKind::Load | AccessKind::LoadNonCoherent)
+}
+
+struct Cell {
+    write: Stamp,
+    read: Stamp,
 }
 
 enum Conflict {
@@ -215,7 +256,7 @@ impl Order {
                 return Err(Conflict::Stale);
             }
         }
-        if matches!(kind, AccessKind::Load | AccessKind::LoadNonCoherent) {
+        if is_load(kind) {
             cell.read = if cell.read < oldest { now } else { self.merge(cell.read, now) };
         } else if cell.read >= oldest && !self.precedes(cell.read, now) {
             return Err(Conflict::With(cell.read, if is_atomic { "read or wrote" } else { "read" }));

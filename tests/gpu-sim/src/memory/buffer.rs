@@ -3,13 +3,15 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc, handle_alloc_error};
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering::Relaxed};
 
 /// Shared between host threads as a card's memory is: callers must order their conflicting accesses.
 pub struct Buffer {
     /// The bytes, padded to a multiple of 16, and then one `AtomicU16` of written bits for each 16.
     start: NonNull<u8>,
     size: usize,
+    /// Every byte before this one is known to be written.
+    known: AtomicUsize,
 }
 
 // SAFETY: the buffer owns its allocation, which is tied to no thread.
@@ -25,7 +27,11 @@ impl Buffer {
     /// Large buffers cost nothing until they are touched, since the system hands out zeroed pages lazily.
     pub fn try_new(size: usize) -> Option<Buffer> {
         // SAFETY: the layout is never empty.
-        NonNull::new(unsafe { alloc_zeroed(layout(size)) }).map(|start| Buffer { start, size })
+        NonNull::new(unsafe { alloc_zeroed(layout(size)) }).map(|start| Buffer {
+            start,
+            size,
+            known: AtomicUsize::new(0),
+        })
     }
 
     pub fn size(&self) -> usize {
@@ -54,6 +60,19 @@ impl Buffer {
         unsafe { self.pointer(offset, SIZE).copy_from_nonoverlapping(value.to_le_bytes()[..SIZE].as_ptr(), SIZE) }
     }
 
+    #[inline]
+    pub fn read_words<const COUNT: usize>(&self, offset: usize) -> [u32; COUNT] {
+        // SAFETY: `pointer` checks the bounds.
+        unsafe { self.pointer(offset, 4 * COUNT).cast::<[u32; COUNT]>().read_unaligned() }
+    }
+
+    /// Leaves the written bits to the caller.
+    #[inline]
+    pub fn write_words<const COUNT: usize>(&self, offset: usize, words: [u32; COUNT]) {
+        // SAFETY: `pointer` checks the bounds.
+        unsafe { self.pointer(offset, 4 * COUNT).cast::<[u32; COUNT]>().write_unaligned(words) }
+    }
+
     pub fn store(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: `pointer` checks the bounds, and no slice of a buffer exists for `bytes` to overlap.
         unsafe { self.pointer(offset, bytes.len()).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
@@ -68,6 +87,7 @@ impl Buffer {
         let mut next = from;
         while let Some(gap) = source.first_unwritten(next..from + size) {
             let byte = gap - from + offset;
+            self.known.fetch_min(byte, Relaxed);
             self.written()[byte / 16].fetch_and(!(1 << (byte % 16)), Relaxed);
             next = gap + 1;
         }
@@ -93,8 +113,19 @@ impl Buffer {
         }
     }
 
+    /// Looks for how much of the buffer's start is written, so that accesses there need not look at the bits.
+    pub fn survey(&self) {
+        self.known.store(self.first_unwritten(0..self.size).unwrap_or(self.size), Relaxed);
+    }
+
+    /// The bytes at the start that the last survey found written.
+    #[inline]
+    pub fn known_written(&self) -> usize {
+        self.known.load(Relaxed)
+    }
+
     pub fn first_unwritten(&self, range: Range<usize>) -> Option<usize> {
-        self.words(range).find_map(|(start, word, bits)| {
+        self.words(self.known_written().clamp(range.start, range.end)..range.end).find_map(|(start, word, bits)| {
             let missing = bits & !word.load(Relaxed);
             (missing != 0).then(|| start + missing.trailing_zeros() as usize)
         })
@@ -102,6 +133,7 @@ impl Buffer {
 
     /// Makes every byte unwritten again.
     pub fn forget(&self) {
+        self.known.store(0, Relaxed);
         self.written().iter().for_each(|word| word.store(0, Relaxed));
     }
 

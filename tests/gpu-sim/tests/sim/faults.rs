@@ -34,6 +34,7 @@ pub fn check(body: &str, code: CUresult, words: &str) {
 fn out_of_bounds_in_global_memory() {
     check("out[i] = in[i + bug];", ADDRESS, "thread 63: out of bounds: 4 bytes at offset 512 of 512");
     check("out[i - bug] = 1;", ADDRESS, "thread 0: out of bounds: 4 bytes at offset -4 of 512");
+    check("out[i + bug] = 1;", ADDRESS, "thread 63: out of bounds");
     check("atomicAdd(in + 128 * bug, 1);", ADDRESS, "out of bounds");
     check("out[i] = table[t % 4 + bug];", ADDRESS, "out of bounds: 4 bytes at offset 16 of 16");
 }
@@ -54,12 +55,14 @@ fn out_of_bounds_in_shared_and_local_memory() {
 #[test]
 fn misaligned() {
     check("float4 v = *(float4*)(in + bug); out[i] = v.x + v.y + v.z + v.w;", MISALIGNED, "16 bytes at offset 4");
+    check("if (i < 32) *(float*)((char*)out + 4 * i + bug) = 1;", MISALIGNED, "4 bytes at offset 1");
     check("if (i == 0) *(float*)((char*)out + bug) = 1;", MISALIGNED, "4 bytes at offset 1");
 }
 
 #[test]
 fn uninitialised() {
     check("if (i == 0) out[0] = (bug ? out : in)[5];", FAILED, "uninitialised: 4 bytes read at offset 20");
+    check("in[i] = 2 * (bug ? out : in)[i];", FAILED, "uninitialised: 4 bytes read at offset 0");
     check("atomicAdd(bug ? out : in, 1);", FAILED, "uninitialised");
     let half_written = "((volatile short*)out)[2 * i] = 1; if (!bug) ((volatile short*)out)[2 * i + 1] = 1;
         in[i] = ((volatile float*)out)[i];";

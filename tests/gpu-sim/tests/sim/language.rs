@@ -137,3 +137,14 @@ fn offsets_beyond_four_gibibytes() {
     gpu.launch(gpu.compile("KERNEL(int* p, long long at) { p[at] = 7; }"), 1, 1, &[large, 9 << 27]).unwrap();
     assert_eq!(gpu.download::<i32>(large + (9 << 29), 1), [7]);
 }
+
+#[test]
+fn narrow_and_vector_accesses() {
+    let arrays =
+        "__device__ signed char c[80]; __device__ short4 s[80]; __device__ int2 i[80]; __device__ double2 d[80];";
+    let body = "c[t] = -t; s[t] = {1, 2, (short)-t, 4}; i[t] = {t, 7}; d[t] = {0.5, 2.0 * t};
+        __syncthreads();
+        short4 a = s[t ^ 1]; int2 b = i[t ^ 1]; double2 e = d[t ^ 1];
+        r = c[t ^ 1] * 1000000ll + a.z * a.w * 1000 + b.x * b.y + (int)(e.x * e.y)";
+    check(arrays, body, |t| (t ^ 1) * (-1_000_000 - 4000 + 7 + 1));
+}

@@ -6,7 +6,8 @@ use crate::support::{Gpu, ptx, random};
 
 /// Sixteen lanes take a vertex's 64 features, and each pair of lanes one of its 8 heads.
 const ATTENTION: &str = "
-KERNEL(const int* __restrict__ starts, const int* __restrict__ sources, const float4* __restrict__ x, float4* out, int n) {
+KERNEL(const int* __restrict__ starts, const int* __restrict__ sources,
+       const float4* __restrict__ x, float4* out, int n) {
     int v = (blockIdx.x * blockDim.x + threadIdx.x) / 16, lane = threadIdx.x % 16;
     if (v >= n) return;
     unsigned mask = 0xffffu << (threadIdx.x & 16);
