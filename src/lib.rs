@@ -1,6 +1,7 @@
 //! A compiler for graph neural networks.
 
 mod base;
+mod codegen;
 mod dsl;
 mod graph;
 mod ir;

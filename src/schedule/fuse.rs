@@ -84,7 +84,7 @@ impl<'a> Queue<'a> {
         let (waiting, urgencies) = (vec![0; tasks.len()], vec![Urgency::Tail; tasks.len()]);
         let mut queue = Self { ir, tasks, urgencies, readers, waiting, unfinished, ready, ready_by_set };
         tasks.iter().for_each(|task| *queue.unfinished.entry(task.target.root).or_default() += 1);
-        let mut feeds_rows = FxHashSet::default();
+        let mut feeds_rows: FxHashSet<NodeId> = FxHashSet::default();
         for (id, task) in tasks.iter().enumerate().rev() {
             for &read in task.reads.iter().filter(|read| queue.unfinished.contains_key(read)) {
                 queue.readers.entry(read).or_default().push(id);
