@@ -1,0 +1,2 @@
+#[cfg(feature = "data")]
+pub(crate) mod mapped;

@@ -1,0 +1,140 @@
+//! The flags that say which data to read, and how.
+
+use super::tell;
+use clap::builder::BoolishValueParser;
+use indicatif::{ProgressBar, ProgressStyle};
+use std::path::{Path, PathBuf};
+use sunstar::data::{Column, Dataset, Reader};
+
+const AMBIGUITIES: &str = "Text files (columns go by name, or by number from 1)";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Data")]
+pub struct Source {
+    /// A graph file, folder or archive, or cora, citeseer or pubmed [default: a built-in graph]
+    #[arg(long, value_name = "PATH")]
+    pub data: Option<PathBuf>,
+    /// Add reverse edges and merge duplicates
+    #[arg(long)]
+    undirected: bool,
+    /// Drop self-loops
+    #[arg(long)]
+    no_self_loops: bool,
+    /// A table of vertices with features, labels or a split, joined by id
+    #[arg(long, value_name = "FILE")]
+    vertices: Option<PathBuf>,
+    /// Features as an .npy table, or as JSON that maps ids to lists of features
+    #[arg(long, value_name = "FILE")]
+    features: Option<PathBuf>,
+    /// Leave .npy features on disk, mapped into memory
+    #[arg(long)]
+    memory_map: bool,
+    /// The seed of the split that data without one gets
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    split_seed: u64,
+    /// Which of several stored splits to use, from 0
+    #[arg(long, value_name = "N")]
+    split_index: Option<usize>,
+
+    /// Whether the edge list's first row is a header
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(help_heading = AMBIGUITIES)]
+    header: Option<bool>,
+    /// Whether the vertex table's first row is a header
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(help_heading = AMBIGUITIES)]
+    vertex_header: Option<bool>,
+    /// What separates the edge list's fields: a character, tab or space
+    #[arg(long, value_name = "CHAR", value_parser = separator, help_heading = AMBIGUITIES)]
+    separator: Option<char>,
+    /// Read 1,234 as a little more than 1
+    #[arg(long, help_heading = AMBIGUITIES)]
+    decimal_comma: bool,
+    /// Take ids exactly as they are written
+    #[arg(long, help_heading = AMBIGUITIES)]
+    text_ids: bool,
+    /// Where edges start
+    #[arg(long, value_name = "COLUMN", help_heading = AMBIGUITIES)]
+    source_column: Option<String>,
+    /// Where edges lead
+    #[arg(long, value_name = "COLUMN", help_heading = AMBIGUITIES)]
+    target_column: Option<String>,
+    /// The edges' weights, or none
+    #[arg(long, value_name = "COLUMN", help_heading = AMBIGUITIES)]
+    weight_column: Option<String>,
+    /// The edges' relations, or none
+    #[arg(long, value_name = "COLUMN", help_heading = AMBIGUITIES)]
+    relation_column: Option<String>,
+    /// The vertex table's ids
+    #[arg(long, value_name = "COLUMN", requires = "vertices", help_heading = AMBIGUITIES)]
+    id_column: Option<String>,
+    /// The vertex table's labels, or none
+    #[arg(long, value_name = "COLUMN", requires = "vertices", help_heading = AMBIGUITIES)]
+    label_column: Option<String>,
+    /// The vertex table's features, or none
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "vertices", help_heading = AMBIGUITIES)]
+    feature_columns: Vec<String>,
+}
+
+impl Source {
+    /// Reads the data, with a progress bar on a terminal, and tells the user what was skipped or assumed.
+    pub fn load(&self) -> sunstar::Result<Dataset> {
+        let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}");
+        let bar = ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+        let shown = bar.clone();
+        let reader = self.reader().progress(move |file, done, size| {
+            shown.set_length(size);
+            shown.set_position(done);
+            shown.set_message(file.file_name().unwrap_or_default().to_string_lossy().into_owned());
+        });
+        let data = match &self.data {
+            None => reader.builtin(),
+            Some(path) if is_known_name(path) => reader.download(&path.to_string_lossy()),
+            Some(path) => reader.open(path),
+        };
+        bar.finish_and_clear();
+        data.inspect(|data| data.notes().iter().for_each(|note| tell(format_args!("note: {note}"))))
+    }
+
+    fn reader(&self) -> Reader {
+        let mut reader = Reader::new()
+            .undirected(self.undirected)
+            .no_self_loops(self.no_self_loops)
+            .memory_map(self.memory_map)
+            .split_seed(self.split_seed)
+            .decimal_comma(self.decimal_comma)
+            .text_ids(self.text_ids);
+        reader = self.vertices.iter().fold(reader, Reader::vertices);
+        reader = self.features.iter().fold(reader, Reader::features);
+        reader = self.split_index.into_iter().fold(reader, Reader::split_index);
+        reader = self.header.into_iter().fold(reader, Reader::header);
+        reader = self.vertex_header.into_iter().fold(reader, Reader::vertex_header);
+        reader = self.separator.into_iter().fold(reader, Reader::separator);
+        let columns = [
+            (Column::Source, self.source_column.as_slice()),
+            (Column::Target, self.target_column.as_slice()),
+            (Column::Weight, self.weight_column.as_slice()),
+            (Column::Relation, self.relation_column.as_slice()),
+            (Column::Id, self.id_column.as_slice()),
+            (Column::Label, self.label_column.as_slice()),
+            (Column::Feature, self.feature_columns.as_slice()),
+        ];
+        for (role, names) in columns {
+            reader = names.iter().fold(reader, |reader, name| reader.column(role, name));
+        }
+        reader
+    }
+}
+
+/// A file or folder of the same name comes first.
+fn is_known_name(path: &Path) -> bool {
+    ["cora", "citeseer", "pubmed"].iter().any(|name| path.as_os_str().eq_ignore_ascii_case(name)) && !path.exists()
+}
+
+fn separator(text: &str) -> Result<char, &'static str> {
+    match text {
+        "tab" | "\\t" => Ok('\t'),
+        "space" => Ok(' '),
+        _ => text.parse().ok().filter(char::is_ascii).ok_or("give one ASCII character, tab or space"),
+    }
+}

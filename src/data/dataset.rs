@@ -1,0 +1,223 @@
+//! A graph with whatever its files say about it.
+
+use super::labels::Labels;
+use super::parts::{Masks, Parts};
+use super::{Features, Reader, builtin, limits};
+use crate::base::hash::Stream;
+use crate::base::{Error, Result};
+use crate::graph::{Graph, MAX_ROWS};
+use std::fmt;
+use std::path::Path;
+
+/// One of the three parts into which labelled data is divided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Split {
+    /// What a model learns from.
+    Train,
+    /// What guides the choice of a model.
+    Valid,
+    /// What is held out until the end.
+    Test,
+}
+
+impl Split {
+    pub(super) const ALL: [Self; 3] = [Self::Train, Self::Valid, Self::Test];
+}
+
+/// A graph with its features, labels and split, in host memory.
+///
+/// A set of many graphs is one graph with no edges between its members: see [`Dataset::membership`].
+#[derive(Clone)]
+pub struct Dataset {
+    name: String,
+    graph: Graph,
+    masks: Masks,
+    edge_masks: Option<Masks>,
+    /// The rest. Its ends and masks have moved to the fields above.
+    pub(super) parts: Parts,
+}
+
+impl Dataset {
+    /// Reads a file, folder or archive with the default options of [`Reader`].
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Reader::new().open(path)
+    }
+
+    /// A generated graph like a citation network, the same on every call: 2,400 vertices in 6 classes.
+    ///
+    /// A vertex's own features say little about its class, and those of its neighbours say much.
+    pub fn builtin() -> Self {
+        Self::new(builtin::NAME.into(), builtin::generate(), 0).expect("the built-in graph is within the limits")
+    }
+
+    /// The graph. Its edges are in the file's order, unless they were merged.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The number of vertices. Those of a bipartite graph are its sources and then its destinations.
+    pub fn vertex_count(&self) -> usize {
+        self.parts.vertices
+    }
+
+    /// What the files call `vertex`, or `None` if there is no such vertex.
+    pub fn id(&self, vertex: usize) -> Option<String> {
+        (vertex < self.vertex_count()).then(|| self.parts.ids.get(vertex).to_string())
+    }
+
+    /// The features of the vertices.
+    pub fn features(&self) -> Option<&Features> {
+        self.parts.features.as_ref()
+    }
+
+    /// Each vertex's class, below [`Dataset::classes`]. A vertex without a label has 0 here and is in no mask.
+    pub fn labels(&self) -> Option<&[i64]> {
+        Some(&self.parts.labels.as_ref()?.values)
+    }
+
+    /// The number of classes: of the vertices or, if only whole graphs have labels, of the graphs. 0 without labels.
+    pub fn classes(&self) -> usize {
+        self.class_names().len()
+    }
+
+    /// What the files call each class.
+    pub fn class_names(&self) -> &[String] {
+        let of_graphs = || self.parts.collection.as_ref()?.labels.as_ref();
+        self.parts.labels.as_ref().or_else(of_graphs).map_or(&[], |labels| &labels.names)
+    }
+
+    /// For each vertex, whether it is in `split`. Labelled data that has no split gets a seeded one.
+    pub fn mask(&self, split: Split) -> &[bool] {
+        &self.masks[split as usize]
+    }
+
+    /// Each edge's weight. `None` means that each weighs 1.
+    pub fn edge_weights(&self) -> Option<&[f32]> {
+        self.parts.edges.weights.as_deref()
+    }
+
+    /// Each edge's relation, as an index into [`Dataset::relation_names`].
+    pub fn relations(&self) -> Option<&[i64]> {
+        self.parts.edges.relations.as_deref()
+    }
+
+    /// What the files call each relation.
+    pub fn relation_names(&self) -> &[String] {
+        &self.parts.relation_names
+    }
+
+    /// For triples that come in parts, whether each edge is in `split`. The graph holds the edges of all three.
+    pub fn edge_mask(&self, split: Split) -> Option<&[bool]> {
+        Some(&self.edge_masks.as_ref()?[split as usize])
+    }
+
+    /// The number of graphs: 1, unless this is a set of many.
+    pub fn graph_count(&self) -> usize {
+        self.parts.collection.as_ref().map_or(1, |collection| collection.graphs)
+    }
+
+    /// In a set of many graphs, the one that each vertex belongs to, below [`Dataset::graph_count`].
+    pub fn membership(&self) -> Option<&[i64]> {
+        Some(&self.parts.collection.as_ref()?.membership)
+    }
+
+    /// Each graph's class, below [`Dataset::classes`]. A graph without a label has 0 here and is in no mask.
+    pub fn graph_labels(&self) -> Option<&[i64]> {
+        Some(&self.parts.collection.as_ref()?.labels.as_ref()?.values)
+    }
+
+    /// In a set of many graphs, whether each is in `split`. A labelled set that has no split gets a seeded one.
+    pub fn graph_mask(&self, split: Split) -> Option<&[bool]> {
+        Some(&self.parts.collection.as_ref()?.masks.as_ref()?[split as usize])
+    }
+
+    /// The name of the format that was recognised, for people to read.
+    pub fn format(&self) -> &str {
+        self.parts.format
+    }
+
+    /// What the reader skipped or assumed, a sentence each. Show these to the user.
+    pub fn notes(&self) -> &[String] {
+        &self.parts.notes
+    }
+
+    /// The features and labels, or an error that says why a vertex classifier cannot be trained on this data.
+    pub fn check_trainable(&self) -> Result<(&Features, &[i64])> {
+        let refuse = |cause: &str, help: &str| {
+            Err(Error::input(format!("{}: nothing to train on: {cause}", self.name)).help(help))
+        };
+        match (self.features(), self.labels()) {
+            _ if self.parts.destinations.is_some() => {
+                refuse("the graph is bipartite", "a vertex classifier needs a square adjacency matrix")
+            }
+            (_, None) if self.graph_labels().is_some() => {
+                refuse("the labels are of whole graphs", "a vertex classifier needs labels of vertices")
+            }
+            (_, None) => refuse(
+                "the vertices have no labels",
+                "give a vertex table with --vertices, and name its labels with --label-column; in an .npz they are `y`",
+            ),
+            (None, _) => refuse(
+                "the vertices have no features",
+                "give them with --features, or as columns of the vertex table; in an .npz they are `x`",
+            ),
+            _ if !self.mask(Split::Train).contains(&true) => {
+                refuse("no labelled vertex is in the training set", "mark some, or leave out the split to get one")
+            }
+            _ if self.classes() < 2 => refuse("there is only one class", "check which column holds the labels"),
+            (Some(features), Some(labels)) => Ok((features, labels)),
+        }
+    }
+
+    pub(super) fn new(name: String, mut parts: Parts, split_seed: u64) -> Result<Self> {
+        limits::check(parts.vertices, MAX_ROWS, "vertices")?;
+        limits::check(parts.edges.len(), MAX_ROWS, "edges")?;
+        let masks = settle(parts.masks.take(), parts.labels.as_ref(), parts.vertices, split_seed, &mut parts.notes);
+        if let Some(set) = parts.collection.as_mut().filter(|set| set.labels.is_some()) {
+            set.masks = Some(settle(set.masks.take(), set.labels.as_ref(), set.graphs, split_seed, &mut parts.notes));
+        }
+        let in_split = |splits: Vec<Split>| Split::ALL.map(|split| splits.iter().map(|&of| of == split).collect());
+        let edge_masks = parts.edges.splits.take().map(in_split);
+        let [src, dst] = [&mut parts.edges.src, &mut parts.edges.dst].map(|ends| {
+            ends.shrink_to_fit();
+            std::mem::take(ends)
+        });
+        let sources = parts.vertices - parts.destinations.unwrap_or(0);
+        let graph = Graph::from_checked(sources, parts.destinations.unwrap_or(sources), src, dst);
+        Ok(Self { name, graph, masks, edge_masks, parts })
+    }
+}
+
+/// The stored masks without their unlabelled rows, or else a seeded split of the labelled rows.
+fn settle(stored: Option<Masks>, labels: Option<&Labels>, rows: usize, seed: u64, notes: &mut Vec<String>) -> Masks {
+    let empty = || Split::ALL.map(|_| vec![false; rows]);
+    let Some(labels) = labels else { return empty() };
+    if let Some(mut masks) = stored {
+        let count = |masks: &Masks| masks.iter().flatten().filter(|&&set| set).count();
+        let before = count(&masks);
+        masks.iter_mut().for_each(|mask| mask.iter_mut().zip(&labels.known).for_each(|(set, known)| *set &= known));
+        if count(&masks) < before {
+            notes.push(format!("{} members of the split have no label and were left out", before - count(&masks)));
+        }
+        let shared = (0..rows).filter(|&row| masks[0][row] && (masks[1][row] || masks[2][row])).count();
+        if shared > 0 {
+            notes.push(format!("{shared} members of the training set are also in the validation or test set"));
+        }
+        return masks;
+    }
+    let mut labelled: Vec<usize> = (0..rows).filter(|&row| labels.known[row]).collect();
+    Stream::new(seed, "split").shuffle(&mut labelled);
+    let (mut masks, fifth) = (empty(), labelled.len() / 5);
+    for (place, row) in labelled.into_iter().enumerate() {
+        let split = [Split::Test, Split::Valid].get(place.checked_div(fifth).unwrap_or(2)).unwrap_or(&Split::Train);
+        masks[*split as usize][row] = true;
+    }
+    notes.push(format!("the data has no split, so it got one of 60%, 20% and 20% from seed {seed}"));
+    masks
+}
+
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Dataset({}: {:?}, {:?}, {} classes)", self.name, self.graph, self.features(), self.classes())
+    }
+}

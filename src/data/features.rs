@@ -1,0 +1,62 @@
+//! The table of vertex features.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// A row of finite `f32` values for each vertex, in memory or in a mapped file. A clone is cheap.
+#[derive(Clone)]
+pub struct Features {
+    values: Arc<Values>,
+    rows: usize,
+    width: usize,
+}
+
+enum Values {
+    Owned(Vec<f32>),
+    Mapped { map: memmap2::Mmap, start: usize },
+}
+
+impl Features {
+    /// The number of rows: one a vertex.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The number of values in a row, at least 1.
+    pub fn width(&self) -> usize {
+        self.width
+    }
+
+    /// All values, row after row.
+    pub fn as_slice(&self) -> &[f32] {
+        match &*self.values {
+            Values::Owned(values) => values,
+            Values::Mapped { map, start } => bytemuck::cast_slice(&map[*start..][..self.rows * self.width * 4]),
+        }
+    }
+
+    /// `None` for a table with no columns.
+    pub(super) fn new(mut values: Vec<f32>, width: usize) -> Option<Self> {
+        values.shrink_to_fit();
+        let rows = values.len().checked_div(width)?;
+        Some(Self { values: Arc::new(Values::Owned(values)), rows, width })
+    }
+
+    /// `None` unless the map holds that many values from `start`, and they are aligned.
+    pub(super) fn mapped(map: memmap2::Mmap, start: usize, rows: usize, width: usize) -> Option<Self> {
+        bytemuck::try_cast_slice::<u8, f32>(map.get(start..)?.get(..rows * width * 4)?).ok()?;
+        (width > 0).then(|| Self { values: Arc::new(Values::Mapped { map, start }), rows, width })
+    }
+}
+
+impl AsRef<[f32]> for Features {
+    fn as_ref(&self) -> &[f32] {
+        self.as_slice()
+    }
+}
+
+impl fmt::Debug for Features {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Features({} rows of {})", self.rows, self.width)
+    }
+}

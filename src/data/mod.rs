@@ -1,0 +1,37 @@
+//! Graphs, features and labels from files, recognised by their content.
+//!
+//! Everything here is in host memory. A file that is broken or could mean two things gives an error that names the
+//! file, the line and the cause. What a reader skipped or assumed is in [`Dataset::notes`].
+//!
+//! ```
+//! use sunstar::data::{Dataset, Split};
+//!
+//! let data = Dataset::builtin(); // or Dataset::open("graph.npz")?
+//! let (features, labels) = data.check_trainable()?;
+//! assert_eq!(features.rows(), labels.len());
+//! assert_eq!(data.mask(Split::Test).iter().filter(|&&held_out| held_out).count(), 1000);
+//! # Ok::<(), sunstar::Error>(())
+//! ```
+
+mod arrays;
+mod builtin;
+mod dataset;
+mod detect;
+#[cfg(feature = "download")]
+mod download;
+mod edges;
+mod entry;
+mod features;
+mod folder;
+mod ids;
+mod labels;
+mod limits;
+mod parts;
+mod reader;
+mod text;
+mod write;
+
+pub use dataset::{Dataset, Split};
+pub use features::Features;
+pub use reader::{Column, Reader};
+pub use write::write_npy;

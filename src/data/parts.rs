@@ -1,0 +1,35 @@
+//! What every format's reader fills in.
+
+use super::Features;
+use super::edges::Edges;
+use super::ids::Ids;
+use super::labels::Labels;
+
+/// A flag a row for each of training, validation and test.
+pub type Masks = [Vec<bool>; 3];
+
+/// Invariant: ends are below their counts, and each table has a row for every vertex, edge or graph.
+#[derive(Clone, Default)]
+pub struct Parts {
+    pub format: &'static str,
+    pub vertices: usize,
+    /// For a bipartite graph, how many of the vertices are destinations. They come last.
+    pub destinations: Option<usize>,
+    pub edges: Edges,
+    pub relation_names: Vec<String>,
+    pub ids: Ids,
+    pub features: Option<Features>,
+    pub labels: Option<Labels>,
+    pub masks: Option<Masks>,
+    pub collection: Option<Collection>,
+    pub notes: Vec<String>,
+}
+
+/// How a set of many graphs divides the vertices.
+#[derive(Clone, Default)]
+pub struct Collection {
+    pub graphs: usize,
+    pub membership: Vec<i64>,
+    pub labels: Option<Labels>,
+    pub masks: Option<Masks>,
+}

@@ -1,0 +1,193 @@
+//! The options of reading, and the steps that every format shares.
+
+use super::entry::{Progress, broken};
+use super::parts::Parts;
+use super::{Dataset, builtin, detect};
+use crate::base::{Error, Result};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// What a column of an edge list or a vertex table holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Column {
+    /// The vertex that an edge starts from.
+    Source,
+    /// The vertex that an edge leads to.
+    Target,
+    /// An edge's weight.
+    Weight,
+    /// An edge's relation: the middle of a triple.
+    Relation,
+    /// A vertex's id, by which its table is joined to the edges.
+    Id,
+    /// A vertex's class.
+    Label,
+    /// One of a vertex's features. This role alone can be given to many columns.
+    Feature,
+}
+
+/// Reads data sets. Messages name each option by the flag of the `sunstar` command that has the same name.
+///
+/// ```no_run
+/// use sunstar::data::{Column, Reader};
+///
+/// let data = Reader::new().undirected(true).vertices("pages.csv").column(Column::Label, "kind").open("links.csv")?;
+/// # Ok::<(), sunstar::Error>(())
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Reader {
+    undirected: bool,
+    no_self_loops: bool,
+    split_seed: u64,
+    pub(super) split_index: Option<usize>,
+    pub(super) vertices: Option<PathBuf>,
+    pub(super) features: Option<PathBuf>,
+    pub(super) memory_map: bool,
+    pub(super) header: Option<bool>,
+    pub(super) vertex_header: Option<bool>,
+    pub(super) separator: Option<char>,
+    pub(super) decimal_comma: bool,
+    pub(super) text_ids: bool,
+    pub(super) columns: Vec<(Column, String)>,
+    pub(super) progress: Option<Progress>,
+}
+
+impl Reader {
+    /// A reader that takes data as it is stored.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds each edge's reverse and merges duplicates, which keep their largest weight.
+    pub fn undirected(self, undirected: bool) -> Self {
+        Self { undirected, ..self }
+    }
+
+    /// Drops the edges from a vertex to itself.
+    pub fn no_self_loops(self, no_self_loops: bool) -> Self {
+        Self { no_self_loops, ..self }
+    }
+
+    /// Joins a table with a row for each vertex, holding its id and any of features, a label and a split.
+    pub fn vertices(self, path: impl Into<PathBuf>) -> Self {
+        Self { vertices: Some(path.into()), ..self }
+    }
+
+    /// Takes the features from an `.npy` table, or from JSON that maps each id to the features that are 1.
+    pub fn features(self, path: impl Into<PathBuf>) -> Self {
+        Self { features: Some(path.into()), ..self }
+    }
+
+    /// Leaves `.npy` features in their file, mapped into memory.
+    ///
+    /// Nothing may write to that file while the features are in use: shortening it kills the process.
+    pub fn memory_map(self, memory_map: bool) -> Self {
+        Self { memory_map, ..self }
+    }
+
+    /// The seed of the split that data without one gets. It is 0 by default.
+    pub fn split_seed(self, split_seed: u64) -> Self {
+        Self { split_seed, ..self }
+    }
+
+    /// Which of several stored splits to use, counting from 0. It is the first by default.
+    pub fn split_index(self, index: usize) -> Self {
+        Self { split_index: Some(index), ..self }
+    }
+
+    /// Says whether an edge list's first row is a header (of names or counts) and no edge.
+    pub fn header(self, header: bool) -> Self {
+        Self { header: Some(header), ..self }
+    }
+
+    /// Says whether the vertex table's first row is a header.
+    pub fn vertex_header(self, header: bool) -> Self {
+        Self { vertex_header: Some(header), ..self }
+    }
+
+    /// The ASCII character between an edge list's fields. A space stands for any run of spaces and tabs.
+    pub fn separator(self, separator: char) -> Self {
+        Self { separator: Some(separator), ..self }
+    }
+
+    /// Says that `1,234` is a little more than 1.
+    pub fn decimal_comma(self, decimal_comma: bool) -> Self {
+        Self { decimal_comma, ..self }
+    }
+
+    /// Takes ids as they are written: numbers and words may mix, `1.0` is not `1`, and `#a` starts no comment.
+    pub fn text_ids(self, text_ids: bool) -> Self {
+        Self { text_ids, ..self }
+    }
+
+    /// Gives a role to the column that has this name in the header, or this number, counting from 1.
+    ///
+    /// The name `none` says that there is no weight, relation, label or feature.
+    pub fn column(mut self, role: Column, name: impl Into<String>) -> Self {
+        self.columns.retain(|(known, _)| *known != role || role == Column::Feature);
+        self.columns.push((role, name.into()));
+        self
+    }
+
+    /// Calls `report` with a file, the bytes of it that have been read and its size, about once a mebibyte.
+    pub fn progress(self, report: impl Fn(&Path, u64, u64) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(report)), ..self }
+    }
+
+    /// Reads a file, a folder, an archive, a path into a zip archive, or a Planetoid prefix such as `data/ind.cora`.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Dataset> {
+        let path = path.as_ref();
+        self.finish(path.display().to_string(), detect::read(path, self)?)
+    }
+
+    /// [`Dataset::builtin`], with these options.
+    pub fn builtin(&self) -> Result<Dataset> {
+        self.finish(builtin::NAME.into(), builtin::generate())
+    }
+
+    fn finish(&self, name: String, mut parts: Parts) -> Result<Dataset> {
+        if parts.destinations.is_some() && (self.undirected || self.no_self_loops) {
+            return Err(Error::input(format!("{name}: the matrix is not square, so its graph is bipartite"))
+                .help("it has no reverse edges or self-loops: leave out --undirected and --no-self-loops"));
+        }
+        if self.no_self_loops {
+            parts.edges.drop_loops();
+        }
+        if self.undirected {
+            parts.edges.make_undirected(parts.vertices).map_err(|error| error.context(&name))?;
+        }
+        Dataset::new(name.clone(), parts, self.split_seed).map_err(|error| error.context(name))
+    }
+
+    /// Which of the `stored` splits at `path` is wanted.
+    pub(super) fn choose_split(&self, path: &Path, stored: usize, notes: &mut Vec<String>) -> Result<usize> {
+        match self.split_index {
+            Some(index) if index >= stored => {
+                Err(broken(path, format!("it has {stored} splits, so none is number {index}"))
+                    .help("--split-index counts from 0"))
+            }
+            Some(index) => Ok(index),
+            None => {
+                if stored > 1 {
+                    notes.push(format!("the first of {stored} splits is used; --split-index picks another"));
+                }
+                Ok(0)
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader")
+            .field("undirected", &self.undirected)
+            .field("no_self_loops", &self.no_self_loops)
+            .field("vertices", &self.vertices)
+            .field("features", &self.features)
+            .field("columns", &self.columns)
+            .finish_non_exhaustive()
+    }
+}

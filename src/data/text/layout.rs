@@ -1,0 +1,229 @@
+//! Works out from a table's first lines how it is separated, where its data starts and whether it has a header.
+//!
+//! Nothing is skipped that could be data, unless the layout says so in a note or marks it as unsure.
+
+use super::lines::Lines;
+use super::records::{BLANKS, Fields, Record, Records, comment};
+use super::{cell, names};
+use crate::base::Result;
+use crate::data::entry::Entry;
+use std::collections::BTreeMap;
+
+const SAMPLE_ROWS: usize = 200;
+const SAMPLE_BYTES: usize = 1 << 20;
+const MOST_TITLES: usize = 10;
+
+/// What the user or the format has settled.
+#[derive(Clone, Copy, Default)]
+pub struct Hints {
+    pub header: Option<bool>,
+    pub separator: Option<u8>,
+    pub decimal_comma: bool,
+    pub text_ids: bool,
+    /// Whether a first line of another width may hold counts.
+    pub counts: bool,
+}
+
+#[derive(Default)]
+pub struct Layout {
+    pub separator: u8,
+    pub decimal_comma: bool,
+    pub width: usize,
+    pub header: Option<Vec<String>>,
+    /// Whether the first row was taken as data only because nothing shows it to be a header.
+    pub unsure: bool,
+    /// A line of counts above the data, and its number.
+    pub counts: Option<(u64, Vec<u64>)>,
+    /// The comments above the data, with their line numbers.
+    pub comments: Vec<(u64, Fields)>,
+    /// The first rows of data, with their line numbers.
+    pub sample: Vec<(u64, Fields)>,
+    pub notes: Vec<String>,
+}
+
+impl Layout {
+    pub fn of(entry: &Entry, hints: Hints) -> Result<Self> {
+        let separator = hints.separator.map_or_else(|| find_separator(entry), Ok)?;
+        let mut layout = Self { separator, ..Self::default() };
+        layout.read_sample(entry, hints)?;
+        layout.find_width();
+        layout.skip_titles(entry, hints)?;
+        layout.find_header(entry, hints);
+        layout.decimal_comma =
+            hints.decimal_comma || layout.sample.iter().flat_map(|(_, row)| row.iter()).any(cell::proves_decimal_comma);
+        Ok(layout)
+    }
+
+    /// The sample's values in `column`, without the missing ones.
+    pub fn values(&self, column: usize) -> impl Iterator<Item = &str> + Clone {
+        self.sample.iter().map(move |(_, row)| row.get(column)).filter(|text| !cell::is_missing(text))
+    }
+
+    /// Whether at least half of `column` is numbers. The rest are then mistakes, to be reported.
+    pub fn is_numeric(&self, column: usize) -> bool {
+        is_mostly_numeric(self.values(column))
+    }
+
+    /// Whether `column` counts the rows, from 0 or 1.
+    pub fn is_running(&self, column: usize) -> bool {
+        is_running(&self.sample, column)
+    }
+
+    fn read_sample(&mut self, entry: &Entry, hints: Hints) -> Result<()> {
+        let (mut records, mut bytes) = (Records::new(entry, self.separator, hints.text_ids)?, 0);
+        while self.sample.len() < SAMPLE_ROWS && (bytes < SAMPLE_BYTES || self.sample.len() < 4) {
+            let list = match records.advance()? {
+                None => break,
+                Some(Record::Data) => &mut self.sample,
+                Some(_) if self.sample.is_empty() && self.comments.len() < SAMPLE_ROWS => &mut self.comments,
+                Some(_) => continue,
+            };
+            bytes += records.fields.iter().map(|text| text.len() + 1).sum::<usize>();
+            list.push((records.line, records.fields.clone()));
+        }
+        Ok(())
+    }
+
+    /// The commonest number of fields, less the columns at the end that are always empty.
+    fn find_width(&mut self) {
+        let rows = self.sample.iter().map(|(_, row)| row);
+        let (common, _) = commonest(rows.clone().map(Fields::len));
+        self.width = rows.filter(|row| row.len() == common).map(Fields::filled).max().unwrap_or(0);
+    }
+
+    fn fits(&self, row: &Fields) -> bool {
+        row.len() >= self.width && row.filled() <= self.width
+    }
+
+    fn skip_titles(&mut self, entry: &Entry, hints: Hints) -> Result<()> {
+        let starts_with_word = |row: &Fields| row.iter().find(|text| !text.is_empty()).is_some_and(is_word);
+        let wordy = self.sample.iter().take(MOST_TITLES).take_while(|(_, row)| starts_with_word(row)).count();
+        let is_title = |row: &Fields| !self.fits(row) || (row.filled() == 1 && self.width > 1);
+        let narrow = self.sample[..wordy].iter().take_while(|(_, row)| is_title(row)).count();
+        let named = (0..wordy).find(|&at| self.fits(&self.sample[at].1) && is_named(&self.sample[at..]));
+        // Above rows of words with no header, a short line may as well be a broken row.
+        let is_safe = narrow < self.sample.len()
+            && (hints.header == Some(true) || narrow == wordy || is_header(&self.sample[narrow..]));
+        // Rows of words above a header are data, and the header is out of place, if they are as wide as the table.
+        let named = named.filter(|&at| hints.header != Some(false) && at <= narrow + 1);
+        let titles: Vec<_> = self.sample.drain(..named.unwrap_or(if is_safe { narrow } else { 0 })).collect();
+        for (line, title) in titles {
+            if named.is_none() && title.len() > 1 && title.iter().all(names::is_known) {
+                // R leaves the column of row names without a name.
+                if title.len() + 1 == self.width && self.is_running(0) {
+                    self.header = Some([""].into_iter().chain(title.iter()).map(String::from).collect());
+                    continue;
+                }
+                let cause = format!("the header has {} fields, but the rows have {}", title.len(), self.width);
+                return Err(entry.error_at(line, cause));
+            }
+            self.notes.push(entry.at(line, "skipped as a title"));
+        }
+        if let Some((line, row)) = self.sample.first().filter(|(_, row)| hints.counts && !self.fits(row))
+            && let Some(counts) = row.iter().take(row.filled()).map(|text| text.parse().ok()).collect()
+            && hints.header != Some(false)
+        {
+            self.counts = Some((*line, counts));
+            self.sample.remove(0);
+        }
+        Ok(())
+    }
+
+    fn find_header(&mut self, entry: &Entry, hints: Hints) {
+        let Some((line, first)) = self.sample.first() else { return };
+        if self.header.is_some() || self.counts.is_some() {
+            return;
+        }
+        let names = |row: &Fields| Some((0..self.width).map(|column| row.get(column).to_owned()).collect());
+        if hints.header.unwrap_or_else(|| self.fits(first) && is_header(&self.sample)) {
+            if hints.header.is_none() && !first.iter().any(names::is_known) {
+                self.notes.push(entry.at(*line, "taken as a header"));
+            }
+            self.header = names(first);
+            self.sample.remove(0);
+        } else if let Some((_, last)) = self.comments.last().filter(|(_, last)| self.fits(last) && known(last) >= 2) {
+            self.header = names(last);
+        } else {
+            self.unsure = hints.header.is_none() && !first.iter().any(cell::looks_numeric);
+        }
+    }
+}
+
+/// Whether the first of `rows` is a header.
+fn is_header(rows: &[(u64, Fields)]) -> bool {
+    let [(_, first), below @ ..] = rows else { return false };
+    let heads_numbers = |(column, name): (usize, &str)| {
+        let values = below.iter().map(|(_, row)| row.get(column)).filter(|text| !cell::is_missing(text));
+        is_word(name) && is_mostly_numeric(values)
+    };
+    // pandas numbers the columns that have no names.
+    let is_numbered = first.len() > 2 && first.iter().skip(1).zip(0..).all(|(name, n)| name.parse() == Ok(n));
+    let has_numbers = first.iter().any(cell::looks_numeric);
+    is_named(rows)
+        || (is_numbered && (first.get(0).is_empty() || names::is_known(first.get(0))))
+        || first.iter().enumerate().any(|cell| heads_numbers(cell) && (!has_numbers || names::is_known(cell.1)))
+}
+
+/// Whether the first of `rows` has the usual names of columns, and they are not also used as ids.
+fn is_named(rows: &[(u64, Fields)]) -> bool {
+    let [(_, first), below @ ..] = rows else { return false };
+    let is_id = |name: &str| below.iter().any(|(_, row)| known(row) < row.len() && row.iter().any(|text| text == name));
+    // A word may be both a name and an id, but single letters are too weak a sign.
+    known(first) >= 2 && !first.iter().any(|name| name.len() <= 2 && names::is_known(name) && is_id(name))
+}
+
+fn known(row: &Fields) -> usize {
+    row.iter().filter(|name| names::is_known(name)).count()
+}
+
+fn is_word(text: &str) -> bool {
+    !cell::is_missing(text) && !cell::looks_numeric(text) && cell::any_number(text).is_none()
+}
+
+fn is_mostly_numeric<'a>(values: impl Iterator<Item = &'a str> + Clone) -> bool {
+    let numeric = values.clone().filter(|text| cell::looks_numeric(text)).count();
+    numeric > 0 && numeric * 2 >= values.count()
+}
+
+fn is_running(rows: &[(u64, Fields)], column: usize) -> bool {
+    (0..2).any(|first| rows.iter().zip(first..).all(|((_, row), place)| row.get(column).parse() == Ok(place)))
+}
+
+/// The separator that splits the most lines alike. Blanks occur inside names too, so they need more proof.
+fn find_separator(entry: &Entry) -> Result<u8> {
+    let (mut lines, mut sample, mut bytes) = (Lines::new(entry)?, Vec::new(), 0);
+    let mut marked = Vec::new();
+    while sample.len() < SAMPLE_ROWS && (bytes < SAMPLE_BYTES || sample.len() < 4) && lines.advance()? {
+        if comment(&lines.text).is_some() {
+            marked = vec![lines.text.clone()];
+        } else if !lines.text.trim().is_empty() {
+            bytes += lines.text.len();
+            sample.push(lines.text.clone());
+        }
+    }
+    // Where every line has a comment's mark, the mark may belong to the ids.
+    let sample = if sample.is_empty() { marked } else { sample };
+    let mut fields = Fields::default();
+    let mut agreeing = |separator: u8, accept: fn(&Fields) -> bool| {
+        let width = |line: &String| (fields.split(line, separator) && accept(&fields)).then_some(fields.len());
+        commonest(sample.iter().filter_map(width).filter(|&width| width > 1)).1
+    };
+    // Of equals the last wins, and the commas beside another separator are likely to be decimal ones.
+    let scored = [b',', b'|', b';', b'\t'].map(|separator| (separator, agreeing(separator, |_| true)));
+    let (best, score) = scored.into_iter().max_by_key(|&(_, score)| score).unwrap_or((BLANKS, 0));
+    let as_numbers = agreeing(BLANKS, |row| row.iter().all(is_bare_number));
+    let as_words = agreeing(BLANKS, |_| true);
+    Ok(if as_numbers >= score || (score * 2 <= sample.len() && as_words > score * 2) { BLANKS } else { best })
+}
+
+/// A number with no separator stuck to it.
+fn is_bare_number(text: &str) -> bool {
+    !text.ends_with(',') && !text.starts_with(',') && cell::any_number(text).is_some()
+}
+
+/// The commonest value, the largest among equals, and how often it occurs.
+fn commonest(values: impl Iterator<Item = usize>) -> (usize, usize) {
+    let mut counts = BTreeMap::new();
+    values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|&(_, count)| count).unwrap_or((0, 0))
+}
