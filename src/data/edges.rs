@@ -25,6 +25,17 @@ impl Edges {
         self.dst.push(destination);
     }
 
+    pub fn renumber(&mut self, new: impl Fn(u32) -> u32) {
+        self.src.iter_mut().chain(&mut self.dst).for_each(|end| *end = new(*end));
+    }
+
+    pub fn move_last_to_front(&mut self) {
+        self.src.rotate_right(1);
+        self.dst.rotate_right(1);
+        self.weights.iter_mut().for_each(|column| column.rotate_right(1));
+        self.relations.iter_mut().for_each(|column| column.rotate_right(1));
+    }
+
     pub fn drop_loops(&mut self) {
         fn keep<T>(column: &mut Vec<T>, kept: &[bool]) {
             let mut kept = kept.iter();

@@ -35,6 +35,10 @@ impl Features {
         }
     }
 
+    pub(super) fn is_mapped(&self) -> bool {
+        matches!(*self.values, Values::Mapped { .. })
+    }
+
     /// `None` for a table with no columns.
     pub(super) fn new(mut values: Vec<f32>, width: usize) -> Option<Self> {
         values.shrink_to_fit();

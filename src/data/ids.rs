@@ -16,6 +16,8 @@ pub enum Id<'a> {
 pub enum Ids {
     /// Consecutive numbers from this one.
     From(u64),
+    /// This many rows and then the columns of a matrix, each numbered from 1.
+    RowsAndColumns(usize),
     Listed(IdList),
 }
 
@@ -29,7 +31,7 @@ pub struct IdList {
 }
 
 /// Numbers distinct ids in the order they are met.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Numbering {
     list: IdList,
     table: HashTable<u32>,
@@ -45,6 +47,13 @@ impl<'a> Id<'a> {
         match text.parse() {
             Ok(number) if plain && number < TEXT => Self::Number(number),
             _ => Self::Text(text),
+        }
+    }
+
+    pub fn is_digits(self) -> bool {
+        match self {
+            Self::Number(_) => true,
+            Self::Text(text) => text.bytes().all(|byte| byte.is_ascii_digit()),
         }
     }
 
@@ -75,6 +84,7 @@ impl Ids {
     pub fn get(&self, vertex: usize) -> Id<'_> {
         match self {
             Self::From(first) => Id::Number(first + vertex as u64),
+            Self::RowsAndColumns(rows) => Id::Number(vertex.checked_sub(*rows).unwrap_or(vertex) as u64 + 1),
             Self::Listed(list) => list.get(vertex),
         }
     }

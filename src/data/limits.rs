@@ -12,7 +12,7 @@ pub const BARE_VERTICES: usize = 1 << 26;
 pub const LINE_BYTES: usize = 1 << 26;
 pub const QUOTED_LINES: usize = 256;
 pub const NPY_HEADER_BYTES: usize = 1 << 16;
-/// A pickle or a JSON file, which is held whole while it is parsed.
+/// A pickle, which is held whole while it is parsed.
 pub const WHOLE_FILE_BYTES: u64 = 1 << 30;
 pub const ARCHIVE_DEPTH: usize = 3;
 pub const FOLDER_DEPTH: usize = 4;

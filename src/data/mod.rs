@@ -24,6 +24,7 @@ mod entry;
 mod features;
 mod folder;
 mod ids;
+mod join;
 mod labels;
 mod limits;
 mod parts;

@@ -15,6 +15,8 @@ pub struct Parts {
     pub vertices: usize,
     /// For a bipartite graph, how many of the vertices are destinations. They come last.
     pub destinations: Option<usize>,
+    /// Whether the vertices are just the ids that edges name, in rising order if they are numbers.
+    pub only_ends: bool,
     pub edges: Edges,
     pub relation_names: Vec<String>,
     pub ids: Ids,

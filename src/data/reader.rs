@@ -1,6 +1,7 @@
 //! The options of reading, and the steps that every format shares.
 
 use super::entry::{Progress, broken};
+use super::join::VertexData;
 use super::parts::Parts;
 use super::{Dataset, builtin, detect};
 use crate::base::{Error, Result};
@@ -140,15 +141,17 @@ impl Reader {
     /// Reads a file, a folder, an archive, a path into a zip archive, or a Planetoid prefix such as `data/ind.cora`.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Dataset> {
         let path = path.as_ref();
-        self.finish(path.display().to_string(), detect::read(path, self)?)
+        let given = VertexData::read(self)?;
+        self.finish(path.display().to_string(), detect::read(path, self, &given)?, given)
     }
 
     /// [`Dataset::builtin`], with these options.
     pub fn builtin(&self) -> Result<Dataset> {
-        self.finish(builtin::NAME.into(), builtin::generate())
+        self.finish(builtin::NAME.into(), builtin::generate(), VertexData::read(self)?)
     }
 
-    fn finish(&self, name: String, mut parts: Parts) -> Result<Dataset> {
+    fn finish(&self, name: String, mut parts: Parts, given: VertexData) -> Result<Dataset> {
+        given.join(&mut parts, self)?;
         if parts.destinations.is_some() && (self.undirected || self.no_self_loops) {
             return Err(Error::input(format!("{name}: the matrix is not square, so its graph is bipartite"))
                 .help("it has no reverse edges or self-loops: leave out --undirected and --no-self-loops"));

@@ -8,6 +8,7 @@ use crate::data::edges::Edges;
 use crate::data::entry::{Entry, broken};
 use crate::data::folder::Folder;
 use crate::data::ids::{Id, IdList, Ids};
+use crate::data::join::VertexData;
 use crate::data::labels::Labels;
 use crate::data::parts::{Masks, Parts};
 use crate::data::{Features, Reader, limits};
@@ -29,10 +30,10 @@ pub fn holds_edges(name: &str) -> bool {
     })
 }
 
-pub fn read(folder: &Folder, place: &Path, options: &Reader) -> Result<Parts> {
+pub fn read(folder: &Folder, place: &Path, options: &Reader, given: &VertexData) -> Result<Parts> {
     let arrays = Arrays { folder, place, used: RefCell::default() };
     let mut parts = Parts { format: "NumPy arrays", ..Parts::default() };
-    let features = read_features(&arrays, options)?;
+    let features = if options.features.is_some() { given.array.clone() } else { read_features(&arrays, options)? };
     let stated = arrays.find(&["num_nodes"]).map(|entry| npy::open(entry)?.one_each(1, "counts")?.indices(MAX_ROWS));
     let stated = stated.transpose()?.map(|count| count[0] as usize);
     let labels = arrays.find(LABELS).map(npy::open).transpose()?;
@@ -124,10 +125,7 @@ fn read_features(arrays: &Arrays, options: &Reader) -> Result<Option<Features>> 
         }
         return Ok(Features::new(values, width));
     }
-    match arrays.find(FEATURES) {
-        Some(entry) if options.features.is_none() => npy::features(entry, options.memory_map),
-        _ => Ok(None),
-    }
+    arrays.find(FEATURES).map_or(Ok(None), |entry| npy::features(entry, options.memory_map))
 }
 
 fn read_edges(array: Array, vertices: Option<usize>) -> Result<Edges> {

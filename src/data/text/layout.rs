@@ -121,7 +121,7 @@ impl Layout {
         }
         if let Some((line, row)) = self.sample.first().filter(|(_, row)| hints.counts && !self.fits(row))
             && let Some(counts) = row.iter().take(row.filled()).map(|text| text.parse().ok()).collect()
-            && hints.header != Some(false)
+            && hints.header.is_none()
         {
             self.counts = Some((*line, counts));
             self.sample.remove(0);

@@ -1,8 +1,18 @@
 //! Formats made of lines of text.
 
 mod cell;
+mod counts;
+mod edge_columns;
+pub mod edge_list;
+pub mod json;
 mod layout;
-mod lines;
+pub mod lines;
+pub mod matrix_market;
 mod names;
+mod numbers;
+pub mod ogb;
 mod records;
 pub mod table;
+pub mod tu;
+mod vertex_columns;
+pub mod vertex_table;

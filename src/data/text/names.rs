@@ -46,6 +46,12 @@ pub fn is_known(name: &str) -> bool {
         || ENDS.iter().any(|(source, target)| is_end(name, source) || is_end(name, target))
 }
 
+/// Whether this names some kind of id, which is a number but no feature.
+pub fn is_id(name: &str) -> bool {
+    let last_word = name.rsplit(|letter: char| !letter.is_alphanumeric()).next().unwrap_or(name);
+    last_word.eq_ignore_ascii_case("id") || name.ends_with("Id") || ID.contains(&plain(name).as_str())
+}
+
 /// Whether this is what pandas and R call a column of row numbers.
 pub fn is_row_number(name: &str) -> bool {
     ["", "unnamed0", "index"].contains(&plain(name).as_str())

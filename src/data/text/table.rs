@@ -8,6 +8,7 @@ use super::{cell, names};
 use crate::base::{Error, Result, nearest};
 use crate::data::entry::Entry;
 use crate::data::ids::Id;
+use crate::data::{Column, Reader};
 use std::fmt::Display;
 use std::ops::Range;
 
@@ -47,8 +48,7 @@ impl<'a> Table<'a> {
     }
 
     pub fn next(&mut self) -> Result<Option<Row<'_>>> {
-        let Layout { width, decimal_comma, .. } = self.layout;
-        let first = self.layout.sample.first().map_or(u64::MAX, |(line, _)| *line);
+        let (width, first) = (self.width(), self.first_line());
         while let Some(record) = self.records.advance()? {
             let (line, fields) = (self.records.line, &self.records.fields);
             let fits = fields.len() == width || (fields.len() > width && fields.filled() <= width);
@@ -65,13 +65,19 @@ impl<'a> Table<'a> {
                 Record::Data if self.layout.header.as_ref().is_some_and(|names| fields.iter().eq(names)) => {
                     return Err(self.entry.error_at(line, "the header appears again").help("remove this line"));
                 }
-                Record::Data => {
-                    let (entry, text_ids) = (self.entry, self.text_ids);
-                    return Ok(Some(Row { entry, line, fields: &self.records.fields, decimal_comma, text_ids }));
-                }
+                Record::Data => return Ok(Some(self.row(line, &self.records.fields))),
             }
         }
         Ok(None)
+    }
+
+    pub(super) fn row<'r>(&'r self, line: u64, fields: &'r Fields) -> Row<'r> {
+        Row { entry: self.entry, line, fields, decimal_comma: self.layout.decimal_comma, text_ids: self.text_ids }
+    }
+
+    /// The line of the first row of data.
+    pub(super) fn first_line(&self) -> u64 {
+        self.layout.sample.first().map_or(u64::MAX, |(line, _)| *line)
     }
 
     /// Where ids are words, one that starts with a comment's mark must not vanish.
@@ -88,6 +94,32 @@ impl<'a> Table<'a> {
     pub(super) fn named(&self, known: &[&str]) -> Option<usize> {
         let header = self.layout.header.as_ref()?;
         known.iter().find_map(|known| header.iter().position(|name| names::plain(name) == *known))
+    }
+
+    /// The column that the user gave `role` to: `None` if they did not say, and `Some(None)` for "none".
+    pub(super) fn chosen(&self, options: &Reader, role: Column) -> Result<Option<Option<usize>>> {
+        options.columns.iter().find(|(known, _)| *known == role).map(|(_, name)| self.column(name)).transpose()
+    }
+
+    /// Refuses a header in which the name of one of `columns` could as well mean another column.
+    pub(super) fn refuse_repeated_names(&self, columns: &[usize], options: &Reader) -> Result<()> {
+        let Some(header) = &self.layout.header else { return Ok(()) };
+        let is_chosen = |column: usize| options.columns.iter().any(|(_, name)| name.parse() == Ok(column + 1));
+        let is_repeated =
+            |column: usize| (0..header.len()).any(|other| !columns.contains(&other) && header[other] == header[column]);
+        match columns.iter().find(|&&column| !header[column].is_empty() && is_repeated(column) && !is_chosen(column)) {
+            Some(&column) => Err(self
+                .entry
+                .error(format!("two columns are called {}", self.shown([column])))
+                .help("rename one, or choose the column by its number")),
+            None => Ok(()),
+        }
+    }
+
+    /// A note that these columns are not used, if there are any.
+    pub(super) fn unused(&self, columns: impl IntoIterator<Item = usize>) -> Option<String> {
+        let shown = self.shown(columns);
+        (!shown.is_empty()).then(|| format!("{}: columns not used: {shown}", self.entry.path().display()))
     }
 
     /// The column that the user means by `name`, or `None` for "none".

@@ -1,0 +1,249 @@
+//! Edge lists and triples, in one pass that numbers the ids as it meets them.
+
+use super::cell;
+use super::counts::{self, Rest};
+use super::edge_columns::EdgeColumns;
+use super::layout::Hints;
+use super::table::{Row, Table};
+use super::vertex_table::VertexTable;
+use crate::base::{Error, Result};
+use crate::data::edges::Edges;
+use crate::data::entry::Entry;
+use crate::data::ids::{Id, Ids, Numbering};
+use crate::data::parts::Parts;
+use crate::data::{Reader, Split};
+use crate::graph::MAX_ROWS;
+
+/// Reads one list, or the parts of one that is split. With a vertex table, vertices are in the order of its rows.
+pub fn read(files: &[(&Entry, Option<Split>)], options: &Reader, vertices: Option<&VertexTable>) -> Result<Parts> {
+    let ids = vertices.map(|table| table.ids.clone()).unwrap_or_default();
+    let mut list = List { listed: ids.list().len(), ids, ..List::default() };
+    let mut first: Option<(EdgeColumns, usize)> = None;
+    for &(entry, split) in files {
+        let mut table = Table::new(entry, hints(options)?)?;
+        list.notes.append(&mut table.layout.notes);
+        if table.layout.sample.is_empty() {
+            while table.next()?.is_some() {}
+            table.refuse_doubtful_comment()?;
+            continue;
+        }
+        let columns = match first {
+            Some((columns, width)) if table.layout.header.is_none() && table.width() == width => columns,
+            _ => EdgeColumns::of(&table, options, split.is_some(), &mut list.notes)?,
+        };
+        let extras = |columns: EdgeColumns| (columns.weight.is_some(), columns.relation.is_some());
+        if extras(first.get_or_insert((columns, table.width())).0) != extras(columns) {
+            return Err(entry.error_at(table.first_line(), "its columns differ from those of the other parts"));
+        }
+        list.read_table(&mut table, columns, options)?;
+        if let Some(split) = split {
+            let count = list.edges.len();
+            list.edges.splits.get_or_insert_default().resize(count, split);
+        }
+    }
+    let entry = files[0].0;
+    if list.edges.len() == 0 && vertices.is_none() {
+        return Err(entry.error("it holds no edges"));
+    }
+    if !options.text_ids {
+        list.check_spelling(entry)?;
+    }
+    if let Some(table) = vertices {
+        list.check_join(table)?;
+    }
+    Ok(list.into_parts(vertices.is_some()))
+}
+
+fn hints(options: &Reader) -> Result<Hints> {
+    let as_byte = |letter: char| u8::try_from(letter).ok().filter(|&byte| byte.is_ascii() && byte != b'"');
+    let check = |letter| as_byte(letter).ok_or_else(|| Error::input(format!("{letter:?} cannot separate fields")));
+    let separator = options.separator.map(check).transpose()?;
+    let Reader { header, decimal_comma, text_ids, .. } = *options;
+    Ok(Hints { header, separator, decimal_comma, text_ids, counts: true })
+}
+
+#[derive(Default)]
+struct List {
+    edges: Edges,
+    ids: Numbering,
+    relations: Numbering,
+    /// How many of the ids came from the vertex table.
+    listed: usize,
+    /// How many of the other ids are words, and an error that points at the first.
+    words: (usize, Option<Error>),
+    /// An error that points at the first id that the vertex table lacks.
+    first_unlisted: Option<Error>,
+    notes: Vec<String>,
+}
+
+impl List {
+    fn read_table(&mut self, table: &mut Table, columns: EdgeColumns, options: &Reader) -> Result<()> {
+        let (before, line) = (self.edges.len(), table.first_line());
+        let suspect = if before == 0 && options.header.is_none() { possible_counts(table) } else { None };
+        let first_row = table.layout.sample[0].1.clone();
+        if suspect.is_some() {
+            table.next()?;
+        }
+        while let Some(row) = table.next()? {
+            self.push(&row, columns)?;
+        }
+        if let Some(counts) = suspect {
+            if self.rest().map_or(Ok(false), |rest| counts::are_counts(table.entry, line, counts, &rest))? {
+                self.notes.push(table.entry.at(line, "taken as counts, not as an edge"));
+            } else {
+                self.push(&table.row(line, &first_row), columns)?;
+                self.edges.move_last_to_front();
+            }
+        }
+        let rows = (self.edges.len() - before) as u64;
+        counts::check_line(table, rows, self.ids.list().len() as u64, &mut self.notes)?;
+        counts::check_comments(table, rows)?;
+        if columns.ends.iter().any(|&column| !table.layout.is_numeric(column)) {
+            table.refuse_doubtful_comment()?;
+        }
+        if before == 0 && table.layout.unsure && self.first_edge_stands_alone() {
+            let [u, v] = columns.ends.map(|column| cell::shown(first_row.get(column)));
+            return Err(table
+                .entry
+                .error_at(line, format!("{u} and {v} occur nowhere else, so this may be a header or an edge"))
+                .help("pass --header yes or --header no"));
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, row: &Row, columns: EdgeColumns) -> Result<()> {
+        if self.edges.len().max(self.ids.list().len()) >= MAX_ROWS {
+            return Err(row.error(format!("there are more edges or vertices than the limit of {MAX_ROWS}")));
+        }
+        let (source, destination) = (self.vertex(row, columns.ends[0])?, self.vertex(row, columns.ends[1])?);
+        self.edges.push(source, destination);
+        if let Some(column) = columns.weight {
+            let text = row.text(column);
+            let weight = if text.starts_with('{') { dictionary_weight(row, text)? } else { row.finite(column)? };
+            self.edges.weights.get_or_insert_default().push(weight);
+        }
+        if let Some(column) = columns.relation {
+            let (relation, _) = self.relations.insert(row.id(column)?);
+            self.edges.relations.get_or_insert_default().push(relation.into());
+        }
+        Ok(())
+    }
+
+    fn vertex(&mut self, row: &Row, column: usize) -> Result<u32> {
+        let id = row.id(column)?;
+        let (vertex, is_new) = self.ids.insert(id);
+        if !is_new {
+            return Ok(vertex);
+        }
+        let about = |remark: &str| format!("the id {} {remark}", cell::shown(row.text(column)));
+        self.first_unlisted.get_or_insert_with(|| row.error(about("is not in the vertex table")));
+        if let Id::Text(text) = id
+            && !id.is_digits()
+        {
+            self.words.0 += 1;
+            self.words.1.get_or_insert_with(|| row.error(about("is not a whole number from 0 up, as other ids are")));
+            if cell::is_missing(text) {
+                self.notes.push(row.entry.at(row.line, about("is taken as a name, not as a missing value")));
+            }
+        }
+        Ok(vertex)
+    }
+
+    /// What the edges so far hold, if their ids are numbers.
+    fn rest(&self) -> Option<Rest> {
+        let ids = self.ids.list();
+        let largest_id = ids.iter().try_fold(0, |largest, id| Some(id.number()?.max(largest)))?;
+        Some(Rest { rows: self.edges.len() as u64, distinct_ids: ids.len() as u64, largest_id })
+    }
+
+    fn first_edge_stands_alone(&self) -> bool {
+        let (Some((u, sources)), Some((v, destinations))) =
+            (self.edges.src.split_first(), self.edges.dst.split_first())
+        else {
+            return false;
+        };
+        let has_own_relation = self.edges.relations.as_ref().is_none_or(|all| !all[1..].contains(&all[0]));
+        let is_unlisted = *u.min(v) as usize >= self.listed;
+        is_unlisted && has_own_relation && !sources.iter().chain(destinations).any(|end| end == u || end == v)
+    }
+
+    /// A few words among numbers are a total, a stray header or a typing error. `007` beside `7` is one id or two.
+    fn check_spelling(&self, entry: &Entry) -> Result<()> {
+        const HELP: &str = "correct it, or take all ids as they are written with --text-ids";
+        let ids = self.ids.list();
+        let numbers = ids.iter().filter(|id| id.is_digits()).count();
+        if let (words, Some(error)) = &self.words
+            && *words <= numbers
+        {
+            return Err(error.clone().help(HELP));
+        }
+        for id in ids.iter() {
+            if let Id::Text(text) = id
+                && let Ok(number) = text.parse()
+                && self.ids.find(Id::Number(number)).is_some()
+            {
+                return Err(entry.error(format!("the ids {text} and {number} may be one vertex or two")).help(HELP));
+            }
+        }
+        Ok(())
+    }
+
+    /// A table of labels alone may leave out vertices, unless it seems to be about other vertices altogether.
+    fn check_join(&mut self, table: &VertexTable) -> Result<()> {
+        let mut used = vec![false; self.ids.list().len()];
+        self.edges.src.iter().chain(&self.edges.dst).for_each(|&end| used[end as usize] = true);
+        if let Some((doubt, _)) = table.unsure.as_ref().zip(used.first()).filter(|(_, is_used)| !**is_used) {
+            return Err(doubt.clone());
+        }
+        let Some(error) = &self.first_unlisted else { return Ok(()) };
+        if table.features.is_some() || used[..self.listed].iter().filter(|&&used| used).count() * 2 < self.listed {
+            return Err(error.clone().help(table.id_help()));
+        }
+        let unlisted = used.len() - self.listed;
+        self.notes.push(format!("{unlisted} vertices are not in {} and have no label", table.entry.path().display()));
+        Ok(())
+    }
+
+    fn into_parts(self, keep_order: bool) -> Parts {
+        let Self { mut edges, ids, relations, notes, .. } = self;
+        let (mut ids, mut relations) = (ids.into_list(), relations.into_list());
+        if !keep_order && let Some(places) = ids.sort() {
+            edges.renumber(|vertex| places[vertex as usize]);
+        }
+        if let Some(places) = relations.sort() {
+            edges.relations.iter_mut().flatten().for_each(|relation| *relation = places[*relation as usize].into());
+        }
+        edges.weights.take_if(|weights| weights.iter().all(|&weight| weight == 1.0));
+        Parts {
+            format: if edges.relations.is_some() { "triples" } else { "edge list" },
+            vertices: ids.len(),
+            only_ends: !keep_order,
+            edges,
+            relation_names: relations.iter().map(|name| name.to_string()).collect(),
+            ids: Ids::Listed(ids),
+            notes,
+            ..Parts::default()
+        }
+    }
+}
+
+/// The first row as `vertices edges`, or as Matrix Market's `vertices vertices edges`.
+fn possible_counts(table: &Table) -> Option<[u64; 2]> {
+    let (_, row) =
+        table.layout.sample.first().filter(|_| table.layout.header.is_none() && table.layout.counts.is_none())?;
+    let numbers: Option<Vec<u64>> =
+        row.iter().filter(|text| !text.is_empty()).map(|text| cell::id(text)?.number()).collect();
+    match numbers?[..] {
+        [vertices, edges] => Some([vertices, edges]),
+        [vertices, again, edges] if vertices == again => Some([vertices, edges]),
+        _ => None,
+    }
+}
+
+/// The weight in the dictionary that NetworkX writes after an edge, which is 1 if it has none.
+fn dictionary_weight(row: &Row, dictionary: &str) -> Result<f32> {
+    let value = ["'weight':", "\"weight\":"].iter().find_map(|key| dictionary.split_once(key));
+    let weight = value.map_or(Some(1.0), |(_, rest)| rest.split([',', '}']).next()?.trim().parse::<f32>().ok());
+    let weight = weight.filter(|weight| weight.is_finite() && dictionary.ends_with('}'));
+    weight.ok_or_else(|| row.error(format!("{} holds no finite weight", cell::shown(dictionary))))
+}

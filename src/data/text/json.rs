@@ -1,0 +1,72 @@
+//! Binary features as JSON: `{"id": [the features that are 1], ...}`.
+
+use super::{cell, lines};
+use crate::base::Result;
+use crate::data::entry::Entry;
+use crate::data::ids::{Id, Numbering};
+use crate::data::parts::Parts;
+use crate::data::{Features, limits};
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use std::fmt;
+use std::io::{BufReader, Read};
+
+pub fn is_object(entry: &Entry) -> Result<bool> {
+    let mut head = Vec::new();
+    lines::decoded(entry)?.take(1 << 10).read_to_end(&mut head).map_err(|cause| entry.unreadable(cause))?;
+    Ok(head.trim_ascii_start().starts_with(b"{"))
+}
+
+/// The features of each vertex of `parts`.
+pub fn features(entry: &Entry, parts: &Parts, text_ids: bool) -> Result<Option<Features>> {
+    let mut ids = Numbering::default();
+    if !(0..parts.vertices).all(|vertex| ids.insert(parts.ids.get(vertex)).1) {
+        return Err(entry.error("it cannot be joined by id, since vertices share ids"));
+    }
+    let mut parser = serde_json::Deserializer::from_reader(BufReader::new(lines::decoded(entry)?));
+    let lists = parser.deserialize_map(Lists { ids: &ids, text_ids }).and_then(|lists| parser.end().map(|()| lists));
+    let lists =
+        lists.map_err(|cause| if cause.is_io() { entry.unreadable(cause.into()) } else { entry.error(cause) })?;
+    if let Some(vertex) = lists.iter().position(Option::is_none) {
+        return Err(entry.error(format!("it has no features for the id {}", parts.ids.get(vertex))));
+    }
+    let lists: Vec<Vec<u32>> = lists.into_iter().flatten().collect();
+    let width = lists.iter().flatten().max().map_or(0, |&last| last as usize + 1);
+    if lists.iter().all(|list| list.len() > width.max(2) && list.len() == lists[0].len()) {
+        return Err(entry
+            .error("the lists look like rows of values, not like numbers of features")
+            .help("save them as .npy"));
+    }
+    let mut values = limits::expanded(lists.len(), width).map_err(|error| entry.blame(error))?;
+    for (row, list) in values.chunks_mut(width.max(1)).zip(lists) {
+        list.into_iter().for_each(|feature| row[feature as usize] = 1.0);
+    }
+    Ok(Features::new(values, width))
+}
+
+/// Puts each list at its vertex while it parses, so that errors get a line and a repeated key is seen.
+struct Lists<'a> {
+    ids: &'a Numbering,
+    text_ids: bool,
+}
+
+impl<'de> Visitor<'de> for Lists<'_> {
+    type Value = Vec<Option<Vec<u32>>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object that maps ids to lists of feature numbers")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut lists = vec![None; self.ids.list().len()];
+        while let Some(key) = map.next_key::<String>()? {
+            let refuse = |cause: &str| A::Error::custom(format!("the id {} {cause}", cell::shown(&key)));
+            let id = if self.text_ids { Some(Id::new(&key)) } else { cell::id(key.trim()) };
+            let vertex = id.and_then(|id| self.ids.find(id));
+            let vertex = vertex.ok_or_else(|| refuse("is in no edge and no table given by --vertices"))?;
+            if lists[vertex as usize].replace(map.next_value()?).is_some() {
+                return Err(refuse("appears twice"));
+            }
+        }
+        Ok(lists)
+    }
+}

@@ -1,0 +1,103 @@
+//! The Open Graph Benchmark's raw folders, whose vertices are numbered from 0 within each graph.
+
+use super::numbers::{self, Each};
+use super::table::Table;
+use crate::base::Result;
+use crate::data::edges::Edges;
+use crate::data::entry::Entry;
+use crate::data::folder::Folder;
+use crate::data::labels::Labels;
+use crate::data::parts::{Collection, Masks, Parts};
+use crate::data::{Features, Reader, limits};
+use crate::graph::MAX_ROWS;
+use std::path::Path;
+
+/// The files that only this format has.
+pub const MARKS: [&str; 2] = ["num-node-list.csv", "num-edge-list.csv"];
+
+/// Reads the set whose `raw` folder is at `place`.
+pub fn read(folder: &Folder, place: &Path, options: &Reader) -> Result<Parts> {
+    let find = |name: &str| folder.find(place, name);
+    let (sizes, counts) = (folder.require(place, MARKS[0])?, folder.require(place, MARKS[1])?);
+    let vertex_counts = numbers::indices(sizes, 0..MAX_ROWS, "a number of vertices")?;
+    let edge_counts = numbers::indices(counts, 0..MAX_ROWS, "a number of edges")?;
+    let graphs = vertex_counts.len();
+    if graphs != edge_counts.len() || graphs == 0 {
+        return Err(counts.error(format!("it counts {} graphs, and {} counts {graphs}", edge_counts.len(), MARKS[0])));
+    }
+    let vertices = vertex_counts.iter().sum();
+    limits::check(vertices, MAX_ROWS, "vertices").map_err(|error| sizes.blame(error))?;
+    let edges = read_edges(folder.require(place, "edge.csv")?, &vertex_counts, &edge_counts)?;
+    let mut parts = Parts { format: "OGB", vertices, edges, ..Parts::default() };
+    if let Some(entry) = find("node-feat.csv") {
+        let (values, width) = numbers::features(entry, Each(vertices, "vertices"))?;
+        parts.features = Features::new(values, width);
+    } else {
+        limits::check_vertices(vertices, parts.edges.len()).map_err(|error| sizes.blame(error))?;
+    }
+    parts.labels = read_labels(find("node-label.csv"), Each(vertices, "vertices"), &mut parts.notes)?;
+    if parts.labels.is_some() {
+        parts.masks = read_split(folder, place, vertices, options, &mut parts.notes)?;
+    }
+    if graphs > 1 {
+        let members = vertex_counts.iter().zip(0..).flat_map(|(&count, graph)| std::iter::repeat_n(graph, count));
+        let mut set = Collection { graphs, membership: members.collect(), ..Collection::default() };
+        if parts.labels.is_none() {
+            set.labels = read_labels(find("graph-label.csv"), Each(graphs, "graphs"), &mut parts.notes)?;
+            set.masks = read_split(folder, place, graphs, options, &mut parts.notes)?;
+        }
+        parts.collection = Some(set);
+    }
+    parts.notes.extend(find("edge-feat.csv").map(|entry| format!("{}: not used", entry.path().display())));
+    parts.notes.push("OGB stores an undirected edge once; --undirected adds the reverse".into());
+    Ok(parts)
+}
+
+fn read_edges(entry: &Entry, vertex_counts: &[usize], edge_counts: &[usize]) -> Result<Edges> {
+    let mut start = 0;
+    // For each edge, where its graph's vertices start and how many it has.
+    let mut graphs = vertex_counts.iter().zip(edge_counts).flat_map(|(&vertices, &edges)| {
+        start += vertices;
+        std::iter::repeat_n((start - vertices, vertices), edges)
+    });
+    let mut edges = Edges::default();
+    numbers::for_each(&mut Table::of_numbers(entry, Some(2))?, Each(edge_counts.iter().sum(), "edges"), |row| {
+        let (start, vertices) = graphs.next().unwrap_or_default();
+        let end = |column| row.index(column, 0..vertices, "a vertex of this graph").map(|id| (start + id) as u32);
+        edges.push(end(0)?, end(1)?);
+        Ok(())
+    })?;
+    Ok(edges)
+}
+
+fn read_labels(entry: Option<&Entry>, each: Each, notes: &mut Vec<String>) -> Result<Option<Labels>> {
+    let Some(entry) = entry else { return Ok(None) };
+    let (numbers, width) = numbers::labels(entry, each)?;
+    if width > 1 || numbers.iter().any(|number| number.is_finite() && number.fract() != 0.0) {
+        notes.push(format!("{}: not used, since it does not hold one class a row", entry.path().display()));
+        return Ok(None);
+    }
+    Labels::stored(&numbers).map(Some).map_err(|error| entry.blame(error))
+}
+
+/// One of the splits in `split/*/`, beside the folder at `place`.
+fn read_split(
+    folder: &Folder,
+    place: &Path,
+    rows: usize,
+    options: &Reader,
+    notes: &mut Vec<String>,
+) -> Result<Option<Masks>> {
+    let root = place.with_file_name("split");
+    let lists = folder.files.iter().filter(|file| file.path().starts_with(&root) && file.name().ends_with(".csv"));
+    let mut splits: Vec<&Path> = lists.filter_map(|file| file.path().parent()).collect();
+    splits.dedup();
+    let Some(split) = splits.get(options.choose_split(&root, splits.len(), notes)?) else { return Ok(None) };
+    let mut masks = [(); 3].map(|()| vec![false; rows]);
+    for (mask, name) in masks.iter_mut().zip(["train.csv", "valid.csv", "test.csv"]) {
+        numbers::indices(folder.require(split, name)?, 0..rows, "a member")?
+            .into_iter()
+            .for_each(|row| mask[row] = true);
+    }
+    Ok(Some(masks))
+}
