@@ -6,6 +6,7 @@ use super::{Features, Reader, builtin, limits};
 use crate::base::hash::Stream;
 use crate::base::{Error, Result};
 use crate::graph::{Graph, MAX_ROWS};
+use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
@@ -172,6 +173,13 @@ impl Dataset {
     pub(super) fn new(name: String, mut parts: Parts, split_seed: u64) -> Result<Self> {
         limits::check(parts.vertices, MAX_ROWS, "vertices")?;
         limits::check(parts.edges.len(), MAX_ROWS, "edges")?;
+        // Without any class, not even the 0 of an unlabelled row would be in range.
+        let sets = parts.collection.iter_mut().map(|set| &mut set.labels);
+        for labels in sets.chain([&mut parts.labels]) {
+            labels.take_if(|labels| !labels.known.contains(&true));
+            parts.notes.extend(labels.as_ref().and_then(|labels| spelt_alike("classes", &labels.names)));
+        }
+        parts.notes.extend(spelt_alike("relations", &parts.relation_names));
         let masks = settle(parts.masks.take(), parts.labels.as_ref(), parts.vertices, split_seed, &mut parts.notes);
         if let Some(set) = parts.collection.as_mut().filter(|set| set.labels.is_some()) {
             set.masks = Some(settle(set.masks.take(), set.labels.as_ref(), set.graphs, split_seed, &mut parts.notes));
@@ -186,6 +194,14 @@ impl Dataset {
         let graph = Graph::from_checked(sources, parts.destinations.unwrap_or(sources), src, dst);
         Ok(Self { name, graph, masks, edge_masks, parts })
     }
+}
+
+/// A note of two names that are likely to be one.
+fn spelt_alike(things: &str, names: &[String]) -> Option<String> {
+    let mut seen = HashMap::new();
+    let (first, second) =
+        names.iter().find_map(|name| Some((seen.insert(name.trim_end_matches('.').to_lowercase(), name)?, name)))?;
+    Some(format!("{first:?} and {second:?} are kept as two {things}"))
 }
 
 /// The stored masks without their unlabelled rows, or else a seeded split of the labelled rows.

@@ -94,6 +94,10 @@ impl Reader {
 
     fn fetch(&self, address: &str, path: &Path, digest: &str) -> Result<Vec<u8>, Box<dyn std::error::Error>> {
         // Naming the provider keeps us from installing one for the whole process.
+        #[allow(
+            deprecated,
+            reason = "ring has no post-quantum ciphers, which public files of known digest do not need"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let config = ureq::Agent::config_builder()
             .tls_config(ureq::tls::TlsConfig::builder().unversioned_rustls_crypto_provider(provider).build())

@@ -1,6 +1,7 @@
 //! What the text of one field means.
 
 use crate::data::ids::Id;
+use unicode_normalization::UnicodeNormalization;
 
 /// A number with a decimal point, or with a comma if `decimal_comma`. It may be NaN or infinite.
 pub fn number(text: &str, decimal_comma: bool) -> Option<f64> {
@@ -15,7 +16,7 @@ pub fn number(text: &str, decimal_comma: bool) -> Option<f64> {
 
 /// Whether this is a number by any convention, even one that we then refuse, such as `1,234.5` or `5%`.
 pub fn looks_numeric(text: &str) -> bool {
-    let is_part = |letter: char| letter.is_ascii_digit() || ".,'+-%$€£()\u{2212}\u{a0}\u{202f}".contains(letter);
+    let is_part = |letter: char| letter.is_ascii_digit() || ".,'+-%$€£()\u{2212} \u{202f}".contains(letter);
     text.contains(|letter: char| letter.is_ascii_digit()) && (text.chars().all(is_part) || any_number(text).is_some())
 }
 
@@ -41,12 +42,27 @@ pub fn is_missing(text: &str) -> bool {
     ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-"].iter().any(|mark| text.eq_ignore_ascii_case(mark))
 }
 
+/// Whether this starts with what a spreadsheet leaves of a formula that failed, which looks like a comment.
+pub fn is_failed_formula(text: &str) -> bool {
+    text.starts_with('#')
+        && ["#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#SPILL!", "#VALUE!"]
+            .iter()
+            .any(|mark| text.starts_with(mark))
+}
+
+/// Spells alike what looks alike: accents are composed, and a no-break space is a space.
+pub fn normalize(text: &mut String) {
+    if !text.is_ascii() {
+        *text = text.nfc().map(|letter| if letter == '\u{a0}' { ' ' } else { letter }).collect();
+    }
+}
+
 /// An id, in which `7.0`, NumPy's `7.000e+00` and R's `7e+05` are whole numbers. `None` for one such as
 /// `1.23457E+11`, whose last digits a spreadsheet has thrown away.
 pub fn id(text: &str) -> Option<Id<'_>> {
     const SPREADSHEET_DIGITS: usize = 11;
-    let id @ Id::Text(_) = Id::new(text) else { return Some(Id::new(text)) };
-    if !text.starts_with(|letter: char| letter.is_ascii_digit()) {
+    let id = Id::new(text);
+    if id.number().is_some() || !text.starts_with(|letter: char| letter.is_ascii_digit()) {
         return Some(id);
     }
     if let Some((whole, zeros)) = text.split_once(['.', ','])

@@ -74,7 +74,10 @@ impl EdgeColumns {
 fn named_ends(table: &Table) -> Option<[usize; 2]> {
     let header = table.layout.header.as_ref()?;
     let find = |end| header.iter().position(|name| names::is_end(name, end));
-    names::ENDS.iter().find_map(|(source, target)| Some([find(source)?, find(target)?]))
+    let source = names::ENDS.iter().find_map(|(source, _)| find(source));
+    let target = names::ENDS.iter().find_map(|(_, target)| find(target));
+    let paired = names::ENDS.iter().find_map(|(source, target)| Some([find(source)?, find(target)?]));
+    paired.or(source.zip(target).map(Into::into))
 }
 
 /// Three columns without names that we know are ends and a weight, or a triple.

@@ -69,7 +69,7 @@ struct List {
     relations: Numbering,
     /// How many of the ids came from the vertex table.
     listed: usize,
-    /// How many of the other ids are words, and an error that points at the first.
+    /// How many of the other ids are words, and an error that points at the first that is no whole number.
     words: (usize, Option<Error>),
     /// An error that points at the first id that the vertex table lacks.
     first_unlisted: Option<Error>,
@@ -140,7 +140,7 @@ impl List {
         if let Id::Text(text) = id
             && !id.is_digits()
         {
-            self.words.0 += 1;
+            self.words.0 += usize::from(!cell::looks_numeric(text));
             self.words.1.get_or_insert_with(|| row.error(about("is not a whole number from 0 up, as other ids are")));
             if cell::is_missing(text) {
                 self.notes.push(row.entry.at(row.line, about("is taken as a name, not as a missing value")));
@@ -173,7 +173,7 @@ impl List {
         let ids = self.ids.list();
         let numbers = ids.iter().filter(|id| id.is_digits()).count();
         if let (words, Some(error)) = &self.words
-            && *words <= numbers
+            && numbers >= (*words).max(1)
         {
             return Err(error.clone().help(HELP));
         }

@@ -7,6 +7,7 @@ use crate::data::ids::{Id, Numbering};
 use crate::data::parts::Parts;
 use crate::data::{Features, limits};
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde_json::Value;
 use std::fmt;
 use std::io::{BufReader, Read};
 
@@ -58,15 +59,26 @@ impl<'de> Visitor<'de> for Lists<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut lists = vec![None; self.ids.list().len()];
-        while let Some(key) = map.next_key::<String>()? {
+        while let Some(mut key) = map.next_key::<String>()? {
+            if !self.text_ids {
+                cell::normalize(&mut key);
+            }
             let refuse = |cause: &str| A::Error::custom(format!("the id {} {cause}", cell::shown(&key)));
             let id = if self.text_ids { Some(Id::new(&key)) } else { cell::id(key.trim()) };
             let vertex = id.and_then(|id| self.ids.find(id));
             let vertex = vertex.ok_or_else(|| refuse("is in no edge and no table given by --vertices"))?;
-            if lists[vertex as usize].replace(map.next_value()?).is_some() {
+            let list: Option<_> = map.next_value::<Vec<Value>>()?.iter().map(feature_number).collect();
+            let list = list.ok_or_else(|| refuse("has a feature that is not a whole number from 0 up"))?;
+            if lists[vertex as usize].replace(list).is_some() {
                 return Err(refuse("appears twice"));
             }
         }
         Ok(lists)
     }
+}
+
+/// `3`, `3.0` or `"3"`.
+fn feature_number(value: &Value) -> Option<u32> {
+    let number = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+    Some(number as u32).filter(|&whole| f64::from(whole) == number)
 }

@@ -2,6 +2,7 @@
 //!
 //! CSV crates cannot split on runs of blanks, and they miscount lines that end in a bare CR.
 
+use super::cell;
 use super::lines::Lines;
 use crate::base::Result;
 use crate::data::entry::Entry;
@@ -16,8 +17,8 @@ pub struct Records<'a> {
     pub fields: Fields,
     pub separator: u8,
     lines: Lines<'a>,
-    /// Whether a line such as `#a` is data.
-    marked_data: bool,
+    /// Whether text is left as it is written, and a line such as `#a` is data.
+    verbatim: bool,
 }
 
 /// What a line holds.
@@ -37,16 +38,16 @@ pub struct Fields {
 }
 
 impl<'a> Records<'a> {
-    pub fn new(entry: &'a Entry, separator: u8, marked_data: bool) -> Result<Self> {
-        Ok(Self { line: 0, fields: Fields::default(), separator, lines: Lines::new(entry)?, marked_data })
+    pub fn new(entry: &'a Entry, separator: u8, verbatim: bool) -> Result<Self> {
+        Ok(Self { line: 0, fields: Fields::default(), separator, lines: Lines::new(entry)?, verbatim })
     }
 
     pub fn advance(&mut self) -> Result<Option<Record>> {
-        while self.lines.advance()? {
+        while self.next_line()? {
             self.line = self.lines.number;
             if let Some(comment) = comment(&self.lines.text) {
                 let tight = comment.starts_with(char::is_alphanumeric);
-                if !(tight && self.marked_data) {
+                if !(tight && self.verbatim) {
                     self.fields.split(comment, self.separator);
                     return Ok(Some(Record::Comment { tight }));
                 }
@@ -61,11 +62,19 @@ impl<'a> Records<'a> {
         Ok(None)
     }
 
+    fn next_line(&mut self) -> Result<bool> {
+        let found = self.lines.advance()?;
+        if !self.verbatim {
+            cell::normalize(&mut self.lines.text);
+        }
+        Ok(found)
+    }
+
     /// Adds lines to a record until its last quote closes.
     fn finish_quoted(&mut self) -> Result<()> {
         let mut record = self.lines.text.clone();
         for _ in 1..limits::QUOTED_LINES {
-            if record.len() > limits::LINE_BYTES || !self.lines.advance()? {
+            if record.len() > limits::LINE_BYTES || !self.next_line()? {
                 break;
             }
             record.extend(["\n", &self.lines.text]);
@@ -80,7 +89,7 @@ impl<'a> Records<'a> {
 /// What follows the mark, if this line is a comment.
 pub fn comment(line: &str) -> Option<&str> {
     let line = line.trim_start_matches([' ', '\u{feff}']);
-    line.strip_prefix(['#', '%']).or_else(|| line.strip_prefix("//"))
+    line.strip_prefix(['#', '%']).or_else(|| line.strip_prefix("//")).filter(|_| !cell::is_failed_formula(line))
 }
 
 impl Fields {

@@ -172,6 +172,9 @@ impl<'a> Row<'a> {
         match self.text(column) {
             "" => Err(self.error(format!("the id in column {} is empty", column + 1))),
             text if self.text_ids => Ok(Id::new(text)),
+            text if cell::is_failed_formula(text) => {
+                Err(self.error(format!("{} is a failed formula, not an id", cell::shown(text))))
+            }
             text => cell::id(text).ok_or_else(|| {
                 self.error(format!("the id {} has been rounded", cell::shown(text)))
                     .help("save the ids in full, or take them as they are with --text-ids")
@@ -202,6 +205,9 @@ impl<'a> Row<'a> {
                 Some(_) => error("has a comma, which may mark decimals or thousands")
                     .help("pass --decimal-comma, or save the numbers without grouping"),
                 None if text.is_empty() => self.error(format!("column {} is empty, but needs a number", column + 1)),
+                None if cell::looks_numeric(text) => {
+                    error("is not a plain number").help("save numbers without grouping, units or brackets")
+                }
                 None => error("is not a number"),
             }
         })

@@ -29,7 +29,8 @@ pub fn read(folder: &Folder, place: &Path, name: &str) -> Result<Parts> {
     if graphs > vertices || !(1..=MAX_ROWS).contains(&vertices) {
         return Err(indicator.error(format!("{vertices} vertices cannot make up {graphs} graphs")));
     }
-    let mut edges = read_edges(require("A")?, &membership)?;
+    let adjacency = require("A")?;
+    let mut edges = read_edges(adjacency, &membership)?;
     let mut relation_names = Vec::new();
     if let Some(entry) = find("edge_labels") {
         let labels = read_classes(entry, Each(edges.len(), "edges"))?;
@@ -38,6 +39,11 @@ pub fn read(folder: &Folder, place: &Path, name: &str) -> Result<Parts> {
     let labels = find("graph_labels").map(|entry| read_classes(entry, Each(graphs, "graphs"))).transpose()?;
     let membership = membership.into_iter().map(|graph| graph as i64 - 1).collect();
     let unused = ["edge_attributes", "graph_attributes"].into_iter().filter_map(find);
+    let mut notes: Vec<_> = unused.map(|entry| format!("{}: not used", entry.path().display())).collect();
+    let sum = |ends: &[u32]| ends.iter().map(|&end| u64::from(end)).sum::<u64>();
+    if sum(&edges.src) != sum(&edges.dst) {
+        notes.push(format!("{}: some edges lack their reverse, so it may be cut short", adjacency.path().display()));
+    }
     Ok(Parts {
         format: "TU",
         vertices,
@@ -46,7 +52,7 @@ pub fn read(folder: &Folder, place: &Path, name: &str) -> Result<Parts> {
         ids: Ids::From(1),
         features: read_features(find("node_attributes"), find("node_labels"), vertices)?,
         collection: Some(Collection { graphs, membership, labels, masks: None }),
-        notes: unused.map(|entry| format!("{}: not used", entry.path().display())).collect(),
+        notes,
         ..Parts::default()
     })
 }
@@ -61,7 +67,7 @@ fn read_edges(entry: &Entry, membership: &[usize]) -> Result<Edges> {
         }
         edges.push(u as u32, v as u32);
     }
-    Ok(edges)
+    if edges.len() == 0 { Err(entry.error("it holds no edges")) } else { Ok(edges) }
 }
 
 fn read_classes(entry: &Entry, each: Each) -> Result<Labels> {

@@ -59,7 +59,7 @@ fn named_label(table: &Table, open: &[usize]) -> Option<usize> {
     // Gephi's `Label` is a caption, and `y` beside `x` is a coordinate.
     let is_caption = |column| {
         let distinct = layout.values(column).collect::<HashSet<_>>().len();
-        distinct >= MANY && distinct == layout.sample.len() && !layout.is_numeric(column)
+        distinct >= MANY && distinct * 10 >= layout.sample.len() * 9 && !layout.is_numeric(column)
     };
     let candidates = names::LABEL.iter().filter(|&&name| name != "y" || table.named(&["x"]).is_none());
     let mut named = candidates.filter_map(|name| table.named(&[name]));

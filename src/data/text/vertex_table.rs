@@ -36,7 +36,9 @@ impl VertexTable {
         let columns = VertexColumns::of(&table, options, &mut notes)?;
         let width = columns.features.len();
         limits::check(width, limits::FEATURE_WIDTH, "features a vertex").map_err(|error| entry.blame(error))?;
-        let has_numbers = columns.label.is_some_and(|column| table.layout.is_numeric(column));
+        // If the first rows have no labels, the first label decides.
+        let sampled = columns.label.filter(|&column| table.layout.values(column).next().is_some());
+        let mut has_numbers = sampled.map(|column| table.layout.is_numeric(column));
         let (mut ids, mut values, mut masks) = (Numbering::default(), Vec::new(), Masks::default());
         let (mut numbers, mut words) = (Vec::new(), Vec::new());
         while let Some(row) = table.next()? {
@@ -50,17 +52,23 @@ impl VertexTable {
             for &column in &columns.features {
                 values.push(row.finite(column)?);
             }
-            match columns.label {
-                Some(column) if has_numbers => numbers.push(class_number(&row, column)?),
-                Some(column) => words.push(class_name(row.text(column))),
-                None => {}
+            if let Some(column) = columns.label {
+                let text = Some(row.text(column)).filter(|text| !cell::is_missing(text));
+                has_numbers = has_numbers.or(text.map(cell::looks_numeric));
+                if has_numbers != Some(false) {
+                    numbers.push(class_number(&row, column)?);
+                }
+                if has_numbers != Some(true) {
+                    words.push(text.unwrap_or_default().to_owned());
+                }
             }
             masks.iter_mut().zip(splits(&row, &columns)?).for_each(|(mask, is_member)| mask.push(is_member));
         }
         if !table.layout.is_numeric(columns.id) {
             table.refuse_doubtful_comment()?;
         }
-        let labels = columns.label.map(|_| if has_numbers { ranked(numbers) } else { Labels::named(&words) });
+        let labels =
+            columns.label.map(|_| if has_numbers == Some(true) { ranked(numbers) } else { Labels::named(&words) });
         let unsure = table.layout.unsure.then(|| {
             let cause = "no edge has this id, so this may be a header or a vertex";
             entry.error_at(table.first_line(), cause).help("pass --vertex-header yes or --vertex-header no")
@@ -101,11 +109,6 @@ fn class_number(row: &Row, column: usize) -> Result<f64> {
         return Err(row.error(cause).help("name another column with --label-column, or none"));
     }
     Ok(number)
-}
-
-/// An empty name stands for no label.
-fn class_name(text: &str) -> String {
-    if cell::is_missing(text) { String::new() } else { text.to_owned() }
 }
 
 /// -1 is the usual mark of an unlabelled vertex, unless it is one of two classes or there are other negative ones.
