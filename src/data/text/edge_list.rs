@@ -91,7 +91,10 @@ impl List {
             if self.rest().map_or(Ok(false), |rest| counts::are_counts(table.entry, line, counts, &rest))? {
                 self.notes.push(table.entry.at(line, "taken as counts, not as an edge"));
             } else {
+                // An error about this row goes before one about a later row.
+                let later = self.first_unlisted.take();
                 self.push(&table.row(line, &first_row), columns)?;
+                self.first_unlisted = self.first_unlisted.take().or(later);
                 self.edges.move_last_to_front();
             }
         }

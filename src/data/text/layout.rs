@@ -167,7 +167,8 @@ fn is_header(rows: &[(u64, Fields)]) -> bool {
 /// Whether the first of `rows` has the usual names of columns, and they are not also used as ids.
 fn is_named(rows: &[(u64, Fields)]) -> bool {
     let [(_, first), below @ ..] = rows else { return false };
-    let is_id = |name: &str| below.iter().any(|(_, row)| known(row) < row.len() && row.iter().any(|text| text == name));
+    let is_id =
+        |name: &str| below.iter().any(|(_, row)| row.iter().ne(first.iter()) && row.iter().any(|text| text == name));
     // A word may be both a name and an id, but single letters are too weak a sign.
     known(first) >= 2 && !first.iter().any(|name| name.len() <= 2 && names::is_known(name) && is_id(name))
 }
@@ -189,7 +190,6 @@ fn is_running(rows: &[(u64, Fields)], column: usize) -> bool {
     (0..2).any(|first| rows.iter().zip(first..).all(|((_, row), place)| row.get(column).parse() == Ok(place)))
 }
 
-/// The separator that splits the most lines alike. Blanks occur inside names too, so they need more proof.
 fn find_separator(entry: &Entry) -> Result<u8> {
     let (mut lines, mut sample, mut bytes) = (Lines::new(entry)?, Vec::new(), 0);
     let mut marked = Vec::new();
@@ -203,17 +203,36 @@ fn find_separator(entry: &Entry) -> Result<u8> {
     }
     // Where every line has a comment's mark, the mark may belong to the ids.
     let sample = if sample.is_empty() { marked } else { sample };
+    // A wrong separator cuts through quotes, but some files have quotes that enclose nothing.
+    let strict = Some(best_separator(&sample, false)).filter(|&(_, score)| score * 2 > sample.len());
+    Ok(strict.unwrap_or_else(|| best_separator(&sample, true)).0)
+}
+
+/// The separator that splits the most lines alike, and how many. Blanks occur inside names, so they need more proof.
+fn best_separator(sample: &[String], allow_stray_quotes: bool) -> (u8, usize) {
     let mut fields = Fields::default();
     let mut agreeing = |separator: u8, accept: fn(&Fields) -> bool| {
-        let width = |line: &String| (fields.split(line, separator) && accept(&fields)).then_some(fields.len());
+        let width = |line: &String| {
+            let is_whole = fields.split(line, separator) && (allow_stray_quotes || !fields.has_stray_quote);
+            (is_whole && accept(&fields)).then_some(fields.len())
+        };
         commonest(sample.iter().filter_map(width).filter(|&width| width > 1)).1
     };
     // Of equals the last wins, and the commas beside another separator are likely to be decimal ones.
     let scored = [b',', b'|', b';', b'\t'].map(|separator| (separator, agreeing(separator, |_| true)));
     let (best, score) = scored.into_iter().max_by_key(|&(_, score)| score).unwrap_or((BLANKS, 0));
-    let as_numbers = agreeing(BLANKS, |row| row.iter().all(is_bare_number));
-    let as_words = agreeing(BLANKS, |_| true);
-    Ok(if as_numbers >= score || (score * 2 <= sample.len() && as_words > score * 2) { BLANKS } else { best })
+    let proven = agreeing(BLANKS, |row| row.iter().all(is_bare_number) || is_networkx(row));
+    let possible = agreeing(BLANKS, |_| true);
+    if proven >= score || (score * 2 <= sample.len() && possible > score * 2) {
+        (BLANKS, possible)
+    } else {
+        (best, score)
+    }
+}
+
+/// Two ends and a dictionary.
+fn is_networkx(row: &Fields) -> bool {
+    row.len() == 3 && row.get(2).starts_with('{') && !row.get(1).ends_with([',', ';', '|'])
 }
 
 /// A number with no separator stuck to it.

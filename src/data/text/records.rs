@@ -35,6 +35,8 @@ pub enum Record {
 pub struct Fields {
     text: String,
     ends: Vec<usize>,
+    /// Whether a quote was kept as text because it did not enclose a field.
+    pub has_stray_quote: bool,
 }
 
 impl<'a> Records<'a> {
@@ -116,6 +118,7 @@ impl Fields {
     pub fn split(&mut self, mut rest: &str, separator: u8) -> bool {
         self.text.clear();
         self.ends.clear();
+        self.has_stray_quote = false;
         let ends_field = |byte: u8| byte == separator || (separator == BLANKS && byte == b'\t');
         let is_padding = |letter: char| is_blank(letter) && (separator == BLANKS || letter != char::from(separator));
         loop {
@@ -135,6 +138,7 @@ impl Fields {
                 // NetworkX ends a line with a dictionary, which may hold blanks.
                 let is_dictionary = separator == BLANKS && rest.starts_with("{'");
                 let end = rest.bytes().position(ends_field).filter(|_| !is_dictionary).unwrap_or(rest.len());
+                self.has_stray_quote |= rest[..end].bytes().any(|byte| byte == b'"');
                 self.text.truncate(start);
                 self.text.push_str(rest[..end].trim_end_matches(is_blank));
                 &rest[end..]
