@@ -27,6 +27,8 @@ pub(crate) struct CpuKernel {
     pub groups: usize,
     /// The size of one group's `State`.
     pub state_bytes: usize,
+    /// The memory that each thread needs, for a `State` that is too large for the stack.
+    pub scratch_bytes: usize,
 }
 
 pub(crate) struct CpuLayout {
@@ -106,11 +108,12 @@ impl CpuKernel {
         let mut printer = Printer::new(ir, kernel, &layout);
         let (state, counts) = printer.state();
         let state_bytes = (counts[0] + counts[1]) * layout.lanes * ir.declared.real.size();
+        let scratch_bytes = if state_bytes > MAX_STACK_BYTES { state_bytes } else { 0 };
         match kernel.domain {
             Domain::Rows(set) => printer.cpu_rows(set),
             Domain::Sweep(map) => {
                 let offsets = printer.arg(Arg::Offsets(map));
-                printer.cpu_sweep(&offsets, state_bytes > MAX_STACK_BYTES);
+                printer.cpu_sweep(&offsets, scratch_bytes > 0);
             }
         }
         let iota: Vec<String> = (0..layout.lanes).map(|lane| lane.to_string()).collect();
@@ -131,7 +134,7 @@ impl CpuKernel {
             &format!("    run({casts}item[0], item[1], item[2], item[3], merging, slots, scratch);\n}}\n"),
         ]
         .concat();
-        Self { source, args: printer.args, groups: layout.frame.heads / layout.group, state_bytes }
+        Self { source, args: printer.args, groups: layout.frame.heads / layout.group, state_bytes, scratch_bytes }
     }
 }
 

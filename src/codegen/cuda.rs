@@ -23,6 +23,8 @@ pub(crate) struct CudaKernel {
     pub source: String,
     pub args: Vec<Arg>,
     pub threads_per_item: usize,
+    /// Threads that share an item's edges.
+    pub walkers: usize,
     /// The size of all the `State`s of one slot.
     pub slot_bytes: usize,
 }
@@ -171,7 +173,13 @@ impl CudaKernel {
         .concat();
         let alignment = if wide > 0 { layout.lanes } else { 1 };
         let state_bytes = (narrow + wide * layout.lanes).next_multiple_of(alignment) * ir.declared.real.size();
-        Self { source, args: printer.args, threads_per_item: per_item, slot_bytes: state_bytes * heads * threads }
+        Self {
+            source,
+            args: printer.args,
+            threads_per_item: per_item,
+            walkers: *walkers,
+            slot_bytes: state_bytes * heads * threads,
+        }
     }
 }
 

@@ -2,8 +2,7 @@
 
 use super::value::{Loop, Place};
 use super::{Each, Kind, Operand, Scope, Trace, Value, Values};
-use crate::graph::Loops;
-use crate::ir::{End, MapId, MapKind, Op, SetId, SetKind};
+use crate::ir::{End, Loops, MapId, MapKind, Op, SetId, SetKind};
 
 /// A set of vertices, whose size is known only when the program runs.
 #[derive(Clone, Copy)]

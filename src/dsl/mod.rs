@@ -44,8 +44,7 @@ pub(crate) struct Output {
 }
 
 /// Runs `body` once and returns what it recorded.
-#[track_caller]
-pub(crate) fn trace(body: impl for<'t> FnOnce(Scope<'t>)) -> Result<Traced> {
+pub(crate) fn trace(line: &'static Location<'static>, body: impl for<'t> FnOnce(Scope<'t>)) -> Result<Traced> {
     let declared = Declarations { sets: Sets::new(), leaves: Vec::new(), tables: Vec::new(), real: DType::F32 };
     let recorder = Recorder {
         tape: RefCell::new(Tape {
@@ -59,7 +58,7 @@ pub(crate) fn trace(body: impl for<'t> FnOnce(Scope<'t>)) -> Result<Traced> {
             sites: 0,
             error: None,
         }),
-        line: Cell::new(Location::caller()),
+        line: Cell::new(line),
         tags: Cell::new(0),
     };
     let root = Scope::root(Trace { recorder: &recorder, invariant: PhantomData });

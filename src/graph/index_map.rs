@@ -57,6 +57,7 @@ pub(crate) struct IndexMap {
     offsets: OnceLock<Arc<Indices>>,
     order: OnceLock<Arc<Indices>>,
     inverse: OnceLock<Arc<IndexMap>>,
+    sorting: OnceLock<[Arc<IndexMap>; 2]>,
     work: Mutex<Vec<(WorkStyle, Arc<WorkList>)>>,
     columns: Memo<Indices>,
     compositions: Memo<IndexMap>,
@@ -83,6 +84,13 @@ impl IndexMap {
         Self::unchecked(targets, bound)
     }
 
+    /// The one group of a whole table's rows. It has offsets and work, but lists no targets.
+    pub fn total(rows: usize) -> Arc<Self> {
+        let map = Self::unchecked(Vec::new(), 1);
+        map.offsets.get_or_init(|| Indices::new(vec![0, rows as u32]));
+        map
+    }
+
     fn unchecked(targets: Vec<u32>, bound: usize) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
@@ -92,6 +100,7 @@ impl IndexMap {
             offsets: OnceLock::new(),
             order: OnceLock::new(),
             inverse: OnceLock::new(),
+            sorting: OnceLock::new(),
             work: Mutex::default(),
             columns: Memo::default(),
             compositions: Memo::default(),
@@ -155,6 +164,15 @@ impl IndexMap {
                 rows[target as usize] = row as u32;
             }
             Self::unchecked(rows, self.len())
+        })
+    }
+
+    /// From the rows sorted by target: the maps to the rows that they were, and to their targets.
+    pub fn sorting(&self) -> &[Arc<Self>; 2] {
+        self.sorting.get_or_init(|| {
+            let rows = &self.order()[..self.len()];
+            let targets = rows.iter().map(|&row| self.targets[row as usize]).collect();
+            [Self::new(rows.to_vec(), self.len()), Self::new(targets, self.bound)]
         })
     }
 

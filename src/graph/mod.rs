@@ -2,13 +2,16 @@
 //!
 //! Invariant: every index is checked when its map is built, so kernels may trust it. Nothing here knows a device.
 
+mod binding;
 mod index_map;
 mod work;
 
-pub(crate) use index_map::{IndexMap, Indices, NONE, Pairs};
+pub(crate) use binding::Binding;
+pub(crate) use index_map::{IndexMap, Indices, NONE};
 pub(crate) use work::{WorkList, WorkStyle};
 
 use crate::base::{Error, Result};
+use crate::ir::Loops;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -38,13 +41,6 @@ struct Ends {
 struct Derived {
     graph: Graph,
     origin: OnceLock<Arc<IndexMap>>,
-}
-
-/// What to do about self-loops.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Loops {
-    One,
-    None,
 }
 
 impl Graph {

@@ -10,7 +10,7 @@ mod sets;
 mod verify;
 
 pub(crate) use op::{Binary, Fold, Op, Reduction, Unary};
-pub(crate) use sets::{End, MapId, MapKind, SetId, SetKind, Sets};
+pub(crate) use sets::{End, Loops, MapId, MapKind, SetId, SetKind, Sets};
 pub(crate) use verify::infer;
 
 use crate::base::{DType, Init, Shape};

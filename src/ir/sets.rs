@@ -1,8 +1,8 @@
 //! Row sets and the index maps between them. Both are interned: equal definitions have equal ids.
 
 use super::{LeafId, entity};
-use crate::graph::Loops;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 entity!(
     /// A row set.
@@ -44,6 +44,13 @@ pub(crate) enum SetKind {
     Pairs(MapId, MapId),
     /// The rows that a map starts from, ordered by their targets.
     Sorted(MapId),
+}
+
+/// What to do about self-loops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Loops {
+    One,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -227,6 +234,26 @@ impl Sets {
     /// Whether each group is a run of consecutive rows, as a GEMM needs.
     pub fn is_sorted(&self, map: MapId) -> bool {
         matches!(self.map(map).kind, MapKind::All(_) | MapKind::Key(_))
+    }
+
+    /// These maps, and all that they are made from.
+    pub fn with_parts(&self, maps: impl IntoIterator<Item = MapId>) -> BTreeSet<MapId> {
+        use MapKind::*;
+        let (mut open, mut all): (Vec<MapId>, _) = (maps.into_iter().collect(), BTreeSet::new());
+        while let Some(map) = open.pop() {
+            match self.map(map).kind {
+                _ if !all.insert(map) => {}
+                Inverse(map) => open.push(map),
+                Then(first, second) => open.extend([first, second]),
+                ToPair(set) | First(set) | Key(set) | Unsort(set) => match *self.set(set) {
+                    SetKind::Pairs(first, second) => open.extend([first, second]),
+                    SetKind::Sorted(map) => open.push(map),
+                    _ => {}
+                },
+                All(_) | End(..) | Prefix(_) | Origin(_) | Ids { .. } => {}
+            }
+        }
+        all
     }
 
     /// A set's name in messages and listings.

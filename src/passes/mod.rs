@@ -29,7 +29,14 @@ pub(crate) struct Goal {
 }
 
 /// Turns a traced graph into one that the scheduler takes: no `grad`, and each result stored in its `dtypes` entry.
-pub(crate) fn optimize(traced: &Goal, dtypes: &[DType], training: bool, rewrites: Rewrites) -> Result<Goal> {
+pub(crate) fn optimize(
+    ir: &Ir,
+    results: &[NodeId],
+    dtypes: &[DType],
+    training: bool,
+    rewrites: Rewrites,
+) -> Result<Goal> {
+    let traced = &Goal { ir: ir.clone(), results: results.to_vec() };
     let run = |name: &str, pass: &dyn Fn() -> Goal| {
         let goal = profile::span(name, pass);
         goal.ir.verify(name).map(|()| goal)

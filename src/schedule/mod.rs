@@ -14,13 +14,14 @@ mod tasks;
 
 pub(crate) use buffers::{Buffer, BufferId, Home};
 pub(crate) use index::{Class, Digit, Frame, Index};
-pub(crate) use kernel::{Accumulator, Domain, Instr, InstrId, Kernel, Place, Row, RowId, Stage};
+pub(crate) use kernel::{Domain, Instr, InstrId, Kernel, Place, Row, RowId, Stage};
 
 use crate::base::profile;
-use crate::ir::{Ir, MapId, NodeId, Op, Origin};
+use crate::ir::{Ir, MapId, MapKind, NodeId, Op, Origin, SetId};
 use crate::passes::Goal;
 use roots::Roots;
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// The steps that compute a [`Goal`], the same for every device.
 pub(crate) struct Schedule {
@@ -29,6 +30,10 @@ pub(crate) struct Schedule {
     pub phases: [Vec<Step>; 3],
     pub buffers: Vec<Buffer>,
     pub results: Vec<NodeId>,
+    /// How many results the main phase gives. The late phase gives the rest.
+    pub early: usize,
+    /// The sets and maps that the static phase follows from.
+    pub static_inputs: (Vec<SetId>, Vec<MapId>),
     /// The buffer that holds each stored node.
     homes: FxHashMap<NodeId, BufferId>,
     roots: Roots,
@@ -73,12 +78,51 @@ pub(crate) fn schedule(goal: Goal, early: usize) -> Schedule {
     let results: Vec<NodeId> = results.iter().map(|&result| roots::aliased(&ir, result, false)).collect();
     let phases = profile::span("fuse", || fuse::fuse(&ir, &roots, &tasks, &results));
     let (buffers, homes) = profile::span("plan buffers", || buffers::plan(&ir, &phases, &results));
-    Schedule { ir, phases, buffers, results, homes, roots }
+    let static_inputs = inputs_of(&ir, &phases[Phase::Static as usize]);
+    Schedule { ir, phases, buffers, results, early, static_inputs, homes, roots }
+}
+
+/// The sets that these steps depend on, and the maps that those sets' sizes do not settle.
+fn inputs_of(ir: &Ir, steps: &[Step]) -> (Vec<SetId>, Vec<MapId>) {
+    let used = ir.ancestors(steps.iter().flat_map(Step::writes));
+    let nodes = || ir.ids().filter(|node| used[node.index()]).map(|node| &ir[node]);
+    let mut maps: BTreeSet<MapId> = nodes().filter_map(|node| node.op.map()).collect();
+    let sets: BTreeSet<SetId> =
+        nodes().map(|node| node.ty.set).chain(maps.iter().map(|&map| ir.sets().map(map).from)).collect();
+    maps.retain(|&map| !matches!(ir.sets().map(map).kind, MapKind::All(_) | MapKind::Prefix(_)));
+    (sets.into_iter().collect(), maps.into_iter().collect())
 }
 
 impl Schedule {
     pub fn buffer(&self, node: NodeId) -> BufferId {
         self.homes[&node]
+    }
+
+    /// The bytes that a step moves if no row is found in a cache twice, and the operations of a GEMM.
+    pub fn traffic(&self, step: &Step, count: &dyn Fn(SetId) -> usize) -> (f64, f64) {
+        let ir = &self.ir;
+        let bytes = |node: NodeId, set| (count(set) * ir[node].ty.shape.size() * ir.storage(node).size()) as f64;
+        match step {
+            Step::Gemm(gemm) => {
+                let operands = ir[gemm.node].args.iter().chain([&gemm.node]).map(|&node| bytes(node, ir[node].ty.set));
+                let rows = count(ir.sets().map(gemm.map).from) * gemm.stack;
+                (operands.sum(), 2.0 * (rows * gemm.widths[0] * gemm.widths[1]) as f64)
+            }
+            Step::Kernel(kernel) => {
+                let set_of = |row: RowId| match (kernel.rows[row.index()], kernel.domain.map()) {
+                    (Row::Shared, _) => SetId::SHARED,
+                    (_, Some(map)) if kernel.row_stage(row) == Stage::Loop => ir.sets().map(map).from,
+                    _ => kernel.domain.set(ir),
+                };
+                let places = || kernel.loads().chain(kernel.stores.iter().map(|(place, _)| *place));
+                let tables: BTreeSet<_> =
+                    places().map(|place| (place.node, place.row, place.row_size * place.dtype.size())).collect();
+                let rows: BTreeSet<RowId> = places().map(|place| place.row).collect();
+                let indexed = rows.into_iter().filter(|row| matches!(kernel.rows[row.index()], Row::Via(..)));
+                let moved = tables.into_iter().map(|(_, row, bytes)| (row, bytes)).chain(indexed.map(|row| (row, 4)));
+                (moved.map(|(row, bytes)| (count(set_of(row)) * bytes) as f64).sum(), 0.0)
+            }
+        }
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {

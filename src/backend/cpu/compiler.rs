@@ -1,0 +1,178 @@
+//! Builds C kernels with the system's compiler, and loads them.
+
+use crate::backend::cache::{self, Loaded};
+use crate::base::{Error, Result};
+use crate::codegen::ENTRY;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::{Arc, LazyLock};
+
+/// No fast maths and no fused products: a recomputed value must have the same bits.
+const FLAGS: &[&str] = &[
+    "-O2",
+    "-std=gnu11",
+    "-shared",
+    "-fPIC",
+    "-pipe",
+    "-w",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fno-strict-aliasing",
+    "-fno-stack-protector",
+];
+
+/// The instructions that kernels may use. Named levels, unlike `-march=native`, let a cache move between machines.
+pub(crate) struct Processor {
+    pub name: &'static str,
+    pub vector_bytes: usize,
+    flags: &'static [&'static str],
+    is_present: fn() -> bool,
+}
+
+/// The best first.
+const PROCESSORS: &[Processor] = &[
+    #[cfg(target_arch = "x86_64")]
+    Processor {
+        name: "avx512",
+        vector_bytes: 64,
+        flags: &[
+            "-mfma",
+            "-mavx512f",
+            "-mavx512vl",
+            "-mavx512dq",
+            "-mavx512bw",
+            "-mtune=icelake-server",
+            "-mprefer-vector-width=512",
+        ],
+        is_present: || {
+            use std::is_x86_feature_detected as has;
+            has!("fma") && has!("avx512f") && has!("avx512vl") && has!("avx512dq") && has!("avx512bw")
+        },
+    },
+    #[cfg(target_arch = "x86_64")]
+    Processor {
+        name: "avx2",
+        vector_bytes: 32,
+        flags: &["-mfma", "-mavx2", "-mtune=skylake"],
+        is_present: || is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
+    },
+    Processor { name: "baseline", vector_bytes: 16, flags: &[], is_present: || true },
+];
+
+impl Processor {
+    /// The level that `SUNSTAR_CPU` names, or else the best that this processor has.
+    pub fn chosen() -> Result<&'static Self> {
+        let wanted = std::env::var("SUNSTAR_CPU").unwrap_or_default();
+        let present = || PROCESSORS.iter().filter(|processor| (processor.is_present)());
+        present().find(|processor| wanted.is_empty() || processor.name == wanted).ok_or_else(|| {
+            let names: Vec<&str> = present().map(|processor| processor.name).collect();
+            Error::device(format!("SUNSTAR_CPU is {wanted:?}"))
+                .help(format!("this processor can run {}", names.join(", ")))
+        })
+    }
+}
+
+type Entry = unsafe extern "C" fn(args: *const u64, item: *const u32, merging: u64, slots: u64, scratch: u64);
+
+pub(super) struct Library {
+    pub entry: Entry,
+    _library: libloading::Library,
+}
+
+/// The compiler that `SUNSTAR_CC` names, or else the first of `cc`, `gcc` and `clang`.
+pub(super) fn find() -> Result<PathBuf> {
+    let help = "install GCC or Clang (`apt install gcc`, `xcode-select --install`) or name one in SUNSTAR_CC; \
+                or point SUNSTAR_CACHE at kernels compiled beforehand";
+    match std::env::var_os("SUNSTAR_CC").filter(|name| !name.is_empty()) {
+        Some(name) => which::which(&name).map_err(|_| format!("SUNSTAR_CC is {name:?}, which is not a program")),
+        None => ["cc", "gcc", "clang"]
+            .into_iter()
+            .find_map(|name| which::which(name).ok())
+            .ok_or("the CPU device needs a C compiler, and there is none on the PATH".into()),
+    }
+    .map_err(|message| Error::device(message).help(help))
+}
+
+pub(super) fn load(processor: &Processor, sources: &[&str]) -> Result<Vec<Arc<Library>>> {
+    static LOADED: LazyLock<Loaded<Library>> = LazyLock::new(Loaded::default);
+    let compiler = find();
+    LOADED.get(sources, |source| obtain(processor, &compiler, source), Ok)
+}
+
+/// The cache has a folder for each source and processor, and in it a file for each compiler.
+fn obtain(processor: &Processor, compiler: &Result<PathBuf>, source: &str) -> Result<Library> {
+    let platform = [source, std::env::consts::ARCH, std::env::consts::OS];
+    let folder =
+        cache::folder("cpu").map(|all| all.join(cache::fingerprint(&[&platform, FLAGS, processor.flags].concat())));
+    let cached =
+        |entry: &Path| cache::read(entry).and_then(|content| open(entry).or_else(|_| open_copy(&content)).ok());
+    let compiler = match compiler {
+        Ok(compiler) => compiler,
+        Err(missing) => {
+            let mut entries: Vec<PathBuf> =
+                folder.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path()).collect();
+            entries.sort();
+            return entries.iter().find_map(|entry| cached(entry)).ok_or_else(|| missing.clone());
+        }
+    };
+    let stamp = compiler.metadata().map(|file| (file.len(), file.modified().ok())).ok();
+    let entry = folder.map(|folder| folder.join(cache::fingerprint(&[&format!("{compiler:?} {stamp:?}")]) + ".so"));
+    if let Some(library) = entry.as_deref().and_then(cached) {
+        return Ok(library);
+    }
+    let content = build(processor, compiler, source)?;
+    entry.iter().for_each(|entry| cache::write(entry, &content));
+    entry.as_deref().and_then(cached).map_or_else(|| open_copy(&content), Ok)
+}
+
+fn build(processor: &Processor, compiler: &Path, source: &str) -> Result<Vec<u8>> {
+    let folder = scratch_folder()?;
+    let (input, output) = (folder.path().join("kernel.c"), folder.path().join("kernel.so"));
+    std::fs::write(&input, source).map_err(|cause| Error::io("write", &input, cause))?;
+    let mut command = Command::new(compiler);
+    command.args(FLAGS).args(processor.flags).arg(&input).arg("-o").arg(&output);
+    // Reading the maths library is a good part of a small kernel's build.
+    let body = source.rsplit("// The kernel.").next().unwrap_or(source);
+    if source.contains("SS_DOUBLE 1")
+        || ["ss_sin", "ss_cos", "ss_pow", "ss_floor", "ss_sqrt"].iter().any(|name| body.contains(name))
+    {
+        command.arg("-lm");
+    }
+    let ran = command
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|cause| Error::device(format!("cannot run {}: {cause}", compiler.display())))?;
+    if !ran.status.success() {
+        let said = String::from_utf8_lossy(&ran.stderr).lines().take(20).collect::<Vec<_>>().join("\n");
+        return Err(Error::device(format!("{} failed on a kernel ({}):\n{said}", compiler.display(), ran.status))
+            .help("Sunstar needs GCC 9 or Clang 10 at least, able to link a shared library; name one in SUNSTAR_CC"));
+    }
+    std::fs::read(&output).map_err(|cause| Error::io("read", &output, cause))
+}
+
+fn scratch_folder() -> Result<tempfile::TempDir> {
+    let made = tempfile::Builder::new().prefix("sunstar-").tempdir();
+    made.map_err(|cause| {
+        Error::io("make a folder in", &std::env::temp_dir(), cause).help("set TMPDIR to one that can be written")
+    })
+}
+
+/// For a cache that cannot be written, or run from.
+fn open_copy(content: &[u8]) -> Result<Library> {
+    let folder = scratch_folder()?;
+    let path = folder.path().join("kernel.so");
+    std::fs::write(&path, content).map_err(|cause| Error::io("write", &path, cause))?;
+    open(&path)
+}
+
+fn open(path: &Path) -> Result<Library> {
+    let failed =
+        |cause: libloading::Error| Error::device(format!("cannot load the kernel {}: {cause}", path.display()));
+    // SAFETY: the file was built from our own source, which has no initialisers and gives its entry this signature.
+    // It is in a folder of the user's own, and has just been built or checked against its sum.
+    unsafe {
+        let library = libloading::Library::new(path).map_err(failed)?;
+        Ok(Library { entry: *library.get::<Entry>(ENTRY).map_err(failed)?, _library: library })
+    }
+}

@@ -1,0 +1,107 @@
+//! Matrix products, cut into tiles by their shapes alone, so that the thread count never changes a bit.
+
+use super::Cpu;
+use crate::backend::executable::Product;
+use crate::base::{DType, Result};
+use num_traits::Float;
+
+/// The rows of the result in one tile.
+const TILE_ROWS: usize = 384;
+/// A long sum is cut into parts of at least this many terms, and into at most this many parts and elements in all.
+const PART_TERMS: usize = 1024;
+const MAX_PARTS: usize = 64;
+const MAX_PART_ELEMENTS: usize = 1 << 22;
+
+/// About how many vector operations the products take.
+pub(super) fn cost(products: &[Product]) -> usize {
+    products.iter().map(|product| product.sizes.iter().product::<usize>() / 16).sum()
+}
+
+/// # Safety
+/// The products must describe live matrices of `real`s, and results that overlap nothing else.
+pub(super) unsafe fn multiply(cpu: &Cpu, products: &[Product], real: DType, timed: bool) -> Result<Option<f64>> {
+    // SAFETY: passed on to the caller.
+    unsafe { if real == DType::F64 { tiled::<f64>(cpu, products, timed) } else { tiled::<f32>(cpu, products, timed) } }
+}
+
+/// Some rows of one product, summed over some of its terms into `c`.
+struct Tile {
+    product: usize,
+    rows: std::ops::Range<usize>,
+    terms: std::ops::Range<usize>,
+    c: u64,
+}
+
+unsafe fn tiled<T: Float + 'static>(cpu: &Cpu, products: &[Product], timed: bool) -> Result<Option<f64>> {
+    let size = size_of::<T>();
+    let parts = |&Product { sizes: [m, n, k], .. }: &Product| {
+        (k / PART_TERMS).min(MAX_PARTS).min(MAX_PART_ELEMENTS / (m * n) / products.len()).max(1)
+    };
+    // The first part goes straight into the result.
+    let spare = |product: &Product| (parts(product) - 1) * product.sizes[0] * product.sizes[1] * size;
+    let scratch = cpu.pool.allocate(products.iter().map(spare).sum())?;
+    let (mut tiles, mut later_parts, mut next) = (Vec::new(), Vec::new(), scratch.address());
+    for (at, product) in products.iter().enumerate() {
+        let ([m, n, k], parts) = (product.sizes, parts(product));
+        for part in 0..parts {
+            let mut c = product.c;
+            if part > 0 {
+                (c, next) = (next, next + (m * n * size) as u64);
+                later_parts.push((c, product));
+            }
+            let terms = k * part / parts..k * (part + 1) / parts;
+            tiles.extend((0..m).step_by(TILE_ROWS).map(|row| Tile {
+                product: at,
+                rows: row..m.min(row + TILE_ROWS),
+                terms: terms.clone(),
+                c,
+            }));
+        }
+    }
+    // SAFETY: a tile lies within its product's matrices, and no two tiles write the same element.
+    let imbalance = cpu.team.share(tiles.len(), cost(products), timed, |_, at| unsafe {
+        tile::<T>(&products[tiles[at].product], &tiles[at])
+    });
+    for (part, &Product { sizes: [m, n, _], c, .. }) in later_parts {
+        // SAFETY: both are `m * n` elements that the tiles have written, and one is in the scratch memory.
+        let (sum, part) = unsafe {
+            (std::slice::from_raw_parts_mut(c as *mut T, m * n), std::slice::from_raw_parts(part as *const T, m * n))
+        };
+        sum.iter_mut().zip(part).for_each(|(sum, &term)| *sum = *sum + term);
+    }
+    Ok(imbalance)
+}
+
+unsafe fn tile<T: Float + 'static>(product: &Product, Tile { rows, terms, c, .. }: &Tile) {
+    let [m, n, k] = product.sizes;
+    // The steps to the next row and to the next column.
+    let (a_steps, b_steps) = (if product.a.1 { (1, m) } else { (k, 1) }, if product.b.1 { (1, k) } else { (n, 1) });
+    // SAFETY: the caller vouches for the matrices, and the tile's ranges are within their sizes.
+    unsafe {
+        let a = (product.a.0 as *const T).add(rows.start * a_steps.0 + terms.start * a_steps.1);
+        let (b, c) = ((product.b.0 as *const T).add(terms.start * b_steps.0), (*c as *mut T).add(rows.start * n));
+        let [a_row, a_column, b_row, b_column] = [a_steps.0, a_steps.1, b_steps.0, b_steps.1].map(|step| step as isize);
+        let (zero, one, alone) = (T::zero(), T::one(), gemm::Parallelism::None);
+        gemm::gemm(
+            rows.len(),
+            n,
+            terms.len(),
+            c,
+            1,
+            n as isize,
+            false,
+            a,
+            a_column,
+            a_row,
+            b,
+            b_column,
+            b_row,
+            zero,
+            one,
+            false,
+            false,
+            false,
+            alone,
+        );
+    }
+}

@@ -1,0 +1,149 @@
+//! The CPU: kernels built by the system's C compiler, run on a thread pool in pieces that the graph alone decides.
+
+mod compiler;
+mod gemm;
+mod team;
+
+pub(crate) use compiler::Processor;
+
+use super::executable::{Batch, Compiled, Engine, Executable, Launch, Timing};
+use super::host::HostHeap;
+use super::{Backend, Pool, Runnable, Source};
+use crate::base::Result;
+use crate::codegen::{Arg, CpuKernel};
+use crate::graph::{Indices, NONE, WorkList, WorkStyle};
+use crate::ir::SetId;
+use crate::schedule::{Domain, Schedule};
+use compiler::Library;
+use std::sync::Arc;
+use std::time::Instant;
+use team::Team;
+
+/// Pieces of about a thousand edges: long enough to hide the call, short enough to balance a small graph.
+const STYLE: WorkStyle = WorkStyle { part: 1024, fan_in: 256, by_degree: false };
+/// The vector operations in one piece of a row kernel.
+const PIECE_COST: usize = 1 << 15;
+
+pub(crate) struct Cpu {
+    pool: Arc<Pool>,
+    team: Team,
+}
+
+pub(super) struct Kernel {
+    library: Arc<Library>,
+    /// For one shared row, how many groups of heads it is cut into.
+    shared_groups: Option<usize>,
+    scratch_bytes: usize,
+    /// About how many vector operations a row takes.
+    cost: usize,
+}
+
+impl Cpu {
+    /// A CPU with this many threads, or one for each core.
+    pub fn new(threads: Option<usize>) -> Self {
+        Self { pool: Pool::new(HostHeap), team: Team::new(threads) }
+    }
+
+    /// # Safety
+    /// As for [`Engine::execute`].
+    unsafe fn launch(&self, launch: &Launch<'_, Kernel>, batch: &Batch<'_, ()>) -> Result<Option<f64>> {
+        let (code, words, rows, work) = match launch {
+            // SAFETY: the caller vouches for the products.
+            Launch::Gemm(products) => return unsafe { gemm::multiply(self, products, batch.real, batch.timed) },
+            Launch::Kernel { code, words, rows, work } => (code, words, *rows, work),
+        };
+        let (kernel, key) = (&code.kernel, batch.key.unwrap_or_default());
+        let word = |(arg, &word): (&Arg, &u64)| if *arg == Arg::Key { key.as_ptr() as u64 } else { word };
+        let words: smallvec::SmallVec<[u64; 32]> = code.args.iter().zip(words).map(word).collect();
+        let scratch_bytes = kernel.scratch_bytes.next_multiple_of(64);
+        let scratch =
+            if scratch_bytes > 0 { Some(self.pool.allocate(scratch_bytes * self.team.size())?) } else { None };
+        let call = |worker: usize, item: &[u32], merging: bool| {
+            let scratch = scratch.as_ref().map_or(0, |scratch| scratch.address() + (worker * scratch_bytes) as u64);
+            // SAFETY: the caller vouches for the words and slots. Items write disjoint rows and slots, and each
+            // worker has its own scratch.
+            unsafe { (kernel.library.entry)(words.as_ptr(), item.as_ptr(), merging.into(), batch.slots, scratch) }
+        };
+        let cost = rows.saturating_mul(kernel.cost);
+        let Some((list, _)) = work else {
+            let units = kernel.shared_groups.unwrap_or(rows);
+            let piece = units.div_ceil((cost / PIECE_COST).max(1)).max(1);
+            let rows = |at: usize| [0, (at * piece) as u32, units.min((at + 1) * piece) as u32, NONE];
+            return Ok(self
+                .team
+                .share(units.div_ceil(piece), cost, batch.timed, |worker, at| call(worker, &rows(at), false)));
+        };
+        let mut imbalance = None;
+        for (level, items) in list.levels.iter().enumerate() {
+            let (count, cost) =
+                (items.len() / WorkList::ITEM_WORDS, if level == 0 { cost } else { list.slots * kernel.cost });
+            let run = |worker, at: usize| call(worker, &items[at * WorkList::ITEM_WORDS..], level > 0);
+            imbalance = imbalance.or(self.team.share(count, cost, batch.timed, run));
+        }
+        Ok(imbalance)
+    }
+}
+
+impl Backend for Cpu {
+    fn name(&self) -> String {
+        format!("cpu ({} thread{})", self.team.size(), if self.team.size() == 1 { "" } else { "s" })
+    }
+
+    fn compiler(&self) -> Result<String> {
+        Ok(format!("{}, for {}", compiler::find()?.display(), Processor::chosen()?.name))
+    }
+
+    fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>> {
+        Executable::prepare(self, source.schedule()?)
+    }
+}
+
+impl Engine for Cpu {
+    type Kernel = Kernel;
+    type Notes = ();
+
+    fn compile(&self, schedule: &Schedule) -> Result<Vec<Compiled<Kernel>>> {
+        let processor = Processor::chosen()?;
+        let printed: Vec<CpuKernel> =
+            schedule.kernels().map(|kernel| CpuKernel::new(&schedule.ir, kernel, processor.vector_bytes)).collect();
+        let libraries =
+            compiler::load(processor, &printed.iter().map(|kernel| kernel.source.as_str()).collect::<Vec<_>>())?;
+        let compiled = schedule.kernels().zip(printed).zip(libraries).map(|((kernel, printed), library)| {
+            let shared_groups = (kernel.domain == Domain::Rows(SetId::SHARED)).then_some(printed.groups);
+            let frame = kernel.frame();
+            let cost = 8 + kernel
+                .instrs
+                .iter()
+                .map(|each| if each.class.wide { frame.heads * frame.width.div_ceil(8) } else { 1 })
+                .sum::<usize>();
+            let kernel = Kernel { library, shared_groups, scratch_bytes: printed.scratch_bytes, cost };
+            Compiled { kernel, args: printed.args, style: STYLE, slot_bytes: printed.state_bytes * printed.groups }
+        });
+        Ok(compiled.collect())
+    }
+
+    fn address_of(&self, indices: &Indices) -> Result<u64> {
+        Ok(indices.as_ptr() as u64)
+    }
+
+    unsafe fn execute(&self, launches: &[Launch<'_, Kernel>], batch: Batch<'_, ()>) -> Result<Vec<Timing>> {
+        let cost = |launch: &Launch<'_, Kernel>| match launch {
+            Launch::Kernel { code, rows, .. } => rows.saturating_mul(code.kernel.cost),
+            Launch::Gemm(products) => gemm::cost(products),
+        };
+        self.team.enter(launches.iter().map(cost).max().unwrap_or(0), || {
+            let mut timings = Vec::new();
+            for launch in launches {
+                let start = batch.timed.then(Instant::now);
+                // SAFETY: the caller vouches for every launch.
+                let imbalance = unsafe { self.launch(launch, &batch) }?;
+                timings.extend(start.map(|start| Timing { start, time: start.elapsed(), imbalance }));
+            }
+            Ok(timings)
+        })
+    }
+}

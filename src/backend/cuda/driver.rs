@@ -1,0 +1,280 @@
+//! The driver's objects, each freed when it is dropped. All of a device's work goes to one stream, in order.
+
+use super::{libraries, nvrtc};
+use crate::backend::memory::Heap;
+use crate::base::{Error, ErrorKind, Result};
+use crate::codegen::ENTRY;
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use std::any::Any;
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// CUDA 12.0: the oldest driver that loads what NVRTC 12 makes.
+const OLDEST_DRIVER: i32 = 12000;
+
+pub(super) fn check(result: CUresult, action: &str) -> Result<()> {
+    let error = |kind| Error::new(kind, format!("CUDA could not {action}: {result:?}"));
+    Err(match result {
+        CUresult::CUDA_SUCCESS => return Ok(()),
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => error(ErrorKind::OutOfMemory)
+            .help("the GPU is out of memory: use a smaller graph or model, or mini-batches"),
+        CUresult::CUDA_ERROR_NO_DEVICE => {
+            error(ErrorKind::Device).help("the driver sees no GPU; check CUDA_VISIBLE_DEVICES")
+        }
+        CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
+            error(ErrorKind::Device).help("the driver is older than NVRTC: update it, or install an older NVRTC")
+        }
+        _ => error(ErrorKind::Device),
+    })
+}
+
+/// A handle that the driver lets any thread use.
+pub(super) struct Handle<T>(pub *mut T);
+
+// SAFETY: the driver's and cuBLAS's handles are not tied to a thread, and a device's lock orders their use.
+unsafe impl<T> Send for Handle<T> {}
+// SAFETY: as above.
+unsafe impl<T> Sync for Handle<T> {}
+
+/// A GPU's primary context, and our stream in it.
+pub(super) struct Context {
+    device: sys::CUdevice,
+    context: Handle<sys::CUctx_st>,
+    pub stream: Handle<sys::CUstream_st>,
+    pub name: String,
+    /// The compute capability, such as 90.
+    pub arch: u32,
+}
+
+impl Context {
+    pub fn open(ordinal: usize) -> Result<Arc<Self>> {
+        libraries::driver()?;
+        let (mut version, mut count, mut device, mut name, mut capability) = (0, 0, 0, [0u8; 256], [0; 2]);
+        let mut context = null_mut();
+        // SAFETY: the library is loaded, and every pointer is to a live value of the size that the call expects.
+        unsafe {
+            check(sys::cuDriverGetVersion(&mut version), "tell its version")?;
+            if version < OLDEST_DRIVER {
+                let found = format!("{}.{}", version / 1000, version % 1000 / 10);
+                return Err(Error::device(format!("the NVIDIA driver is too old: it supports CUDA {found}"))
+                    .help("update it to one for CUDA 12 or 13"));
+            }
+            check(sys::cuInit(0), "start")?;
+            check(sys::cuDeviceGetCount(&mut count), "count the GPUs")?;
+            if ordinal >= count as usize {
+                return Err(Error::device(format!("there is no GPU {ordinal}: the driver sees {count}"))
+                    .help("GPUs are numbered from 0"));
+            }
+            let (major, minor) = nvrtc::version()?;
+            if major > version / 1000 {
+                let found = format!("{}.{}", version / 1000, version % 1000 / 10);
+                return Err(Error::device(format!(
+                    "the NVIDIA driver is too old for NVRTC {major}.{minor}: it supports CUDA {found}"
+                ))
+                .help("update it, or use an older NVRTC: `pip install nvidia-cuda-nvrtc-cu12`"));
+            }
+            check(sys::cuDeviceGet(&mut device, ordinal as i32), "find the GPU")?;
+            check(sys::cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device), "name the GPU")?;
+            let parts = [
+                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            ];
+            for (part, attribute) in capability.iter_mut().zip(parts) {
+                check(sys::cuDeviceGetAttribute(part, attribute, device), "describe the GPU")?;
+            }
+            check(sys::cuDevicePrimaryCtxRetain(&mut context, device), "open the GPU")?;
+        }
+        let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+        let arch = (capability[0] * 10 + capability[1]) as u32;
+        let mut this = Self { device, context: Handle(context), stream: Handle(null_mut()), name, arch };
+        this.bind()?;
+        // SAFETY: the context is current.
+        check(
+            unsafe { sys::cuStreamCreate(&mut this.stream.0, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32) },
+            "make a stream",
+        )?;
+        Ok(Arc::new(this))
+    }
+
+    /// Makes this the calling thread's context.
+    pub fn bind(&self) -> Result<()> {
+        // SAFETY: the context is retained for as long as `self` lives.
+        check(unsafe { sys::cuCtxSetCurrent(self.context.0) }, "choose the GPU")
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        check(unsafe { sys::cuStreamSynchronize(self.stream.0) }, "finish its work")
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        _ = self.bind();
+        // SAFETY: everything made in the context holds it, and so has been dropped.
+        unsafe {
+            if !self.stream.0.is_null() {
+                sys::cuStreamDestroy_v2(self.stream.0);
+            }
+            sys::cuDevicePrimaryCtxRelease_v2(self.device);
+        }
+    }
+}
+
+/// Something that `free` gives back to the driver.
+pub(super) struct Owned<H: Copy> {
+    pub handle: H,
+    free: unsafe fn(H) -> CUresult,
+    context: Arc<Context>,
+}
+
+// SAFETY: `H` is an address or a handle of the driver's, which any thread may use.
+unsafe impl<H: Copy> Send for Owned<H> {}
+// SAFETY: as above.
+unsafe impl<H: Copy> Sync for Owned<H> {}
+
+impl<H: Copy> Drop for Owned<H> {
+    fn drop(&mut self) {
+        _ = self.context.bind();
+        // SAFETY: the handle is live, and this is its one owner.
+        unsafe { (self.free)(self.handle) };
+    }
+}
+
+impl Heap for Arc<Context> {
+    fn is_host(&self) -> bool {
+        false
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<(u64, Box<dyn Any + Send + Sync>)> {
+        self.bind()?;
+        let mut address = 0;
+        // SAFETY: the context is current. `cuMemFree` waits for work that may still use the block.
+        check(
+            unsafe { sys::cuMemAlloc_v2(&mut address, bytes) },
+            &format!("allocate {} MiB", bytes.div_ceil(1 << 20)),
+        )?;
+        Ok((address, Box::new(Owned { handle: address, free: sys::cuMemFree_v2, context: self.clone() })))
+    }
+}
+
+/// A loaded kernel.
+pub(super) struct Module {
+    function: Handle<sys::CUfunc_st>,
+    module: Owned<sys::CUmodule>,
+}
+
+impl Module {
+    /// Loads the cubin, or the PTX if the driver cannot use that.
+    pub fn load(context: &Arc<Context>, image: &nvrtc::Image) -> Result<Self> {
+        context.bind()?;
+        let (mut handle, mut function, ptx) = (null_mut(), null_mut(), [image.ptx.as_bytes(), &[0]].concat());
+        // SAFETY: both images are NVRTC's, whole, and the PTX ends in a zero byte.
+        unsafe {
+            let mut loaded = CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU;
+            if !image.cubin.is_empty() {
+                loaded = sys::cuModuleLoadData(&mut handle, image.cubin.as_ptr().cast());
+            }
+            if matches!(loaded, CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU | CUresult::CUDA_ERROR_INVALID_IMAGE) {
+                loaded = sys::cuModuleLoadData(&mut handle, ptx.as_ptr().cast());
+            }
+            check(loaded, "load a kernel")?;
+            let module = Owned { handle, free: sys::cuModuleUnload, context: context.clone() };
+            check(sys::cuModuleGetFunction(&mut function, handle, ENTRY.as_ptr()), "find a kernel")?;
+            Ok(Self { function: Handle(function), module })
+        }
+    }
+
+    /// Launches enough blocks for `threads` threads, and none if there are none.
+    ///
+    /// # Safety
+    /// The context must be current, and `words` must be the kernel's parameters.
+    pub unsafe fn launch(&self, threads: usize, block: usize, words: &mut [u64]) -> Result<()> {
+        let Ok(blocks @ 0..=0x7fff_ffff) = u32::try_from(threads.div_ceil(block)) else {
+            return Err(Error::device(format!("a kernel needs {threads} threads, which is more than one launch has")));
+        };
+        let mut parameters: Vec<*mut c_void> = words.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
+        let (function, stream) = (self.function.0, self.module.context.stream.0);
+        if blocks == 0 {
+            return Ok(());
+        }
+        // SAFETY: the driver copies the parameters before it returns, and the caller vouches for them.
+        check(
+            unsafe {
+                sys::cuLaunchKernel(
+                    function,
+                    blocks,
+                    1,
+                    1,
+                    block as u32,
+                    1,
+                    1,
+                    0,
+                    stream,
+                    parameters.as_mut_ptr(),
+                    null_mut(),
+                )
+            },
+            "launch a kernel",
+        )
+    }
+}
+
+/// Launches recorded once, to be replayed with one call.
+pub(super) struct Replay(Owned<sys::CUgraphExec>);
+
+impl Replay {
+    /// Records what `launch` puts in the stream, without running it. Nothing else may use the stream meanwhile.
+    pub fn record(context: &Arc<Context>, launch: impl FnOnce() -> Result<()>) -> Result<Self> {
+        let (stream, mut graph, mut handle) = (context.stream.0, null_mut(), null_mut());
+        // SAFETY: the stream is live, the capture is always ended, and each handle is checked before it is used.
+        unsafe {
+            check(
+                sys::cuStreamBeginCapture_v2(stream, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+                "record a step",
+            )?;
+            let launched = launch();
+            let ended = check(sys::cuStreamEndCapture(stream, &mut graph), "record a step");
+            let _graph = (!graph.is_null()).then(|| Owned {
+                handle: graph,
+                free: sys::cuGraphDestroy,
+                context: context.clone(),
+            });
+            launched.and(ended)?;
+            check(sys::cuGraphInstantiateWithFlags(&mut handle, graph, 0), "prepare a recorded step")?;
+        }
+        Ok(Self(Owned { handle, free: sys::cuGraphExecDestroy, context: context.clone() }))
+    }
+
+    /// # Safety
+    /// Every address that was recorded must be as valid now as it was then.
+    pub unsafe fn launch(&self) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        check(unsafe { sys::cuGraphLaunch(self.0.handle, self.0.context.stream.0) }, "launch a recorded step")
+    }
+}
+
+/// A moment in the stream.
+pub(super) struct Event(Owned<sys::CUevent>);
+
+impl Event {
+    pub fn now(context: &Arc<Context>) -> Result<Self> {
+        let mut handle = null_mut();
+        // SAFETY: the event is made before it is recorded, in a live stream.
+        unsafe {
+            check(sys::cuEventCreate(&mut handle, 0), "make an event")?;
+            let event = Self(Owned { handle, free: sys::cuEventDestroy_v2, context: context.clone() });
+            check(sys::cuEventRecord(handle, context.stream.0), "record an event").map(|()| event)
+        }
+    }
+
+    /// The time from an earlier event, once the stream has passed both.
+    pub fn since(&self, earlier: &Self) -> Result<Duration> {
+        // SAFETY: both events are live and recorded.
+        let elapsed = unsafe { cudarc::driver::result::event::elapsed(earlier.0.handle, self.0.handle) };
+        let milliseconds = elapsed.or_else(|error| check(error.0, "time a kernel").map(|()| 0.0))?;
+        Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
+    }
+}

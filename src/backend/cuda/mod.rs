@@ -1,0 +1,327 @@
+//! CUDA: kernels from NVRTC, matmuls in cuBLAS, and a step that repeats replayed as a CUDA graph.
+//!
+//! Invariant: all of a GPU's work goes to one stream under one lock. So memory can return to the pool while kernels
+//! that use it are still queued: its next user queues behind them.
+
+mod blas;
+mod driver;
+mod libraries;
+pub(crate) mod nvrtc;
+
+use super::cache::Loaded;
+use super::executable::{Batch, Compiled, Engine, Executable, Launch, Timing};
+use super::{Backend, Memory, Pool, Runnable, Source, lock};
+use crate::base::Result;
+use crate::codegen::{Arg, CudaKernel, CudaLayout};
+use crate::graph::{Indices, WorkList, WorkStyle};
+use crate::schedule::{Schedule, Step};
+use blas::Blas;
+use cudarc::driver::sys;
+use driver::{Context, Event, Module, Replay, check};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Instant;
+
+/// The most edges that one thread walks in a sweep, and rows in a total, which has only one group to spread.
+const SWEEP_PART: u32 = 128;
+const TOTAL_PART: u32 = 64;
+const FAN_IN: u32 = 32;
+/// How many sets of addresses a program remembers. A training loop goes round two or three.
+const REMEMBERED: usize = 8;
+
+pub(crate) struct Cuda {
+    /// Tells this device's copies of indices from those of others, and of its earlier lives.
+    serial: u64,
+    ordinal: usize,
+    context: Arc<Context>,
+    pool: Arc<Pool>,
+    modules: Loaded<Module>,
+    /// The step's key is in memory rather than a parameter, so that a recorded step can be replayed with the next.
+    key: Memory,
+    stream: Arc<Mutex<Stream>>,
+}
+
+/// What is used under the stream's lock.
+#[derive(Default)]
+struct Stream {
+    blas: Option<Blas>,
+    take_rows: Option<Arc<Module>>,
+}
+
+pub(super) struct Kernel {
+    module: Arc<Module>,
+    threads_per_item: usize,
+}
+
+/// The launches that a program has made lately, as words, each with its recording if it came twice.
+#[derive(Default)]
+pub(super) struct Replays {
+    seen: Mutex<Vec<(Vec<u64>, Option<Replay>)>>,
+    device: std::sync::OnceLock<(Arc<Context>, Arc<Mutex<Stream>>)>,
+}
+
+impl Drop for Replays {
+    /// The program's kernels are unloaded next, and must not be running.
+    fn drop(&mut self) {
+        if let Some((context, stream)) = self.device.get() {
+            let _stream = lock(stream);
+            _ = context.bind().and_then(|()| context.synchronize());
+        }
+    }
+}
+
+impl Cuda {
+    /// The GPU with this number. While it is open, opening it again gives the same device.
+    pub fn open(ordinal: usize) -> Result<Arc<Self>> {
+        static OPEN: Mutex<Vec<Weak<Cuda>>> = Mutex::new(Vec::new());
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let mut open = lock(&OPEN);
+        open.retain(|device| device.strong_count() > 0);
+        if let Some(device) = open.iter().filter_map(Weak::upgrade).find(|device| device.ordinal == ordinal) {
+            return Ok(device);
+        }
+        let context = Context::open(ordinal)?;
+        libraries::cublas()?;
+        let (pool, serial) = (Pool::new(context.clone()), SERIAL.fetch_add(1, Ordering::Relaxed));
+        let key = pool.allocate(size_of::<[u32; 2]>())?;
+        let device =
+            Arc::new(Self { serial, ordinal, context, pool, modules: Loaded::default(), key, stream: Arc::default() });
+        open.push(Arc::downgrade(&device));
+        Ok(device)
+    }
+
+    fn stream(&self) -> Result<MutexGuard<'_, Stream>> {
+        self.context.bind()?;
+        Ok(lock(&self.stream))
+    }
+
+    fn load(&self, sources: &[&str]) -> Result<Vec<Arc<Module>>> {
+        self.modules.get(
+            sources,
+            |source| nvrtc::compile(source, self.context.arch),
+            |image| Module::load(&self.context, &image),
+        )
+    }
+
+    fn copy_in(&self, bytes: &[u8]) -> Result<Memory> {
+        let memory = self.pool.allocate(bytes.len())?;
+        if !bytes.is_empty() {
+            let _stream = self.stream()?;
+            // SAFETY: both sides have `bytes.len()` bytes, and the copy ends before the slice is given back.
+            let copied = unsafe {
+                sys::cuMemcpyHtoDAsync_v2(memory.address(), bytes.as_ptr().cast(), bytes.len(), self.context.stream.0)
+            };
+            check(copied, "copy to the GPU")?;
+            self.context.synchronize()?;
+        }
+        Ok(memory)
+    }
+
+    /// # Safety
+    /// As for [`Engine::execute`].
+    unsafe fn launch(&self, stream: &Stream, launch: &Launch<'_, Kernel>, batch: &Batch<'_, Replays>) -> Result<()> {
+        match launch {
+            Launch::Gemm(products) => {
+                let blas = stream.blas.as_ref().expect("cuBLAS starts when a program with a matmul is compiled");
+                // SAFETY: the caller vouches for the products.
+                products.iter().try_for_each(|product| unsafe { blas.multiply(product, batch.real) })
+            }
+            Launch::Kernel { code, words, rows, work } => {
+                levels(*rows, work).enumerate().try_for_each(|(level, (items, count))| {
+                    let word = |(arg, &word): (&Arg, &u64)| if *arg == Arg::Key { self.key.address() } else { word };
+                    let own = [items, count as u64, u64::from(level > 0), batch.slots];
+                    let mut words: Vec<u64> = code.args.iter().zip(words).map(word).chain(own).collect();
+                    // SAFETY: the caller vouches for the words, and the template's own four follow them.
+                    unsafe {
+                        code.kernel.module.launch(
+                            count.saturating_mul(code.kernel.threads_per_item),
+                            CudaLayout::BLOCK,
+                            &mut words,
+                        )
+                    }
+                })
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Engine::execute`].
+    unsafe fn launch_timed(
+        &self,
+        stream: &Stream,
+        launches: &[Launch<'_, Kernel>],
+        batch: &Batch<'_, Replays>,
+    ) -> Result<Vec<Timing>> {
+        self.context.synchronize()?;
+        let (began, mut events) = (Instant::now(), vec![Event::now(&self.context)?]);
+        for launch in launches {
+            // SAFETY: passed on to the caller.
+            unsafe { self.launch(stream, launch, batch) }?;
+            events.push(Event::now(&self.context)?);
+        }
+        self.context.synchronize()?;
+        let timing = |pair: &[Event]| {
+            Ok(Timing { start: began + pair[0].since(&events[0])?, time: pair[1].since(&pair[0])?, imbalance: None })
+        };
+        events.windows(2).map(timing).collect()
+    }
+}
+
+/// The items' address and count for each launch of one kernel.
+fn levels(rows: usize, work: &Option<(Arc<WorkList>, Vec<u64>)>) -> impl Iterator<Item = (u64, usize)> {
+    let sweep = work.iter().flat_map(|(list, addresses)| addresses.iter().zip(&list.levels));
+    sweep
+        .map(|(&address, items)| (address, items.len() / WorkList::ITEM_WORDS))
+        .chain(work.is_none().then_some((0, rows)))
+}
+
+/// Everything that a recording of these launches would fix.
+fn signature(launches: &[Launch<'_, Kernel>], slots: u64) -> Vec<u64> {
+    let mut signature = vec![slots];
+    for launch in launches {
+        match launch {
+            Launch::Kernel { code, words, rows, work } => {
+                signature.push(Arc::as_ptr(&code.kernel.module) as u64);
+                signature.extend(
+                    words.iter().copied().chain(levels(*rows, work).flat_map(|(items, count)| [items, count as u64])),
+                );
+            }
+            Launch::Gemm(products) => signature.extend(products.iter().flat_map(|product| {
+                product.sizes.map(|size| size as u64).into_iter().chain([product.a.0, product.b.0, product.c])
+            })),
+        }
+        signature.push(u64::MAX);
+    }
+    signature
+}
+
+impl Backend for Cuda {
+    fn name(&self) -> String {
+        format!("cuda:{} ({})", self.ordinal, self.context.name)
+    }
+
+    fn compiler(&self) -> Result<String> {
+        let (major, minor) = nvrtc::version()?;
+        Ok(format!("NVRTC {major}.{minor}, for sm_{}", self.context.arch))
+    }
+
+    fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>> {
+        Executable::prepare(self, source.schedule()?)
+    }
+
+    fn upload(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Memory> {
+        let mut staged = vec![0u64; bytes.div_ceil(8)];
+        let staged = &mut bytemuck::cast_slice_mut(&mut staged)[..bytes];
+        fill(staged);
+        self.copy_in(staged)
+    }
+
+    fn download(&self, memory: &Memory, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+        assert!(memory.is_reachable_from(&self.pool));
+        let mut staged = vec![0u64; memory.len().div_ceil(8)];
+        if memory.len() > 0 {
+            let _stream = self.stream()?;
+            // SAFETY: both sides have `memory.len()` bytes, and the copy ends before they are read.
+            let copied = unsafe {
+                sys::cuMemcpyDtoHAsync_v2(
+                    staged.as_mut_ptr().cast(),
+                    memory.address(),
+                    memory.len(),
+                    self.context.stream.0,
+                )
+            };
+            check(copied, "copy from the GPU")?;
+            self.context.synchronize()?;
+        }
+        read(&bytemuck::cast_slice(&staged)[..memory.len()]);
+        Ok(())
+    }
+
+    fn take_rows(&self, table: &Memory, row_bytes: usize, rows: &[usize]) -> Result<Memory> {
+        assert!(table.is_reachable_from(&self.pool) && rows.iter().all(|row| (row + 1) * row_bytes <= table.len()));
+        let (taken, rows) =
+            (self.pool.allocate(row_bytes.saturating_mul(rows.len()))?, self.copy_in(bytemuck::cast_slice(rows))?);
+        let module = self.load(&[include_str!("../../../kernels/take_rows.cu")])?.remove(0);
+        let unit = [16, 4].into_iter().find(|unit| row_bytes.is_multiple_of(*unit)).unwrap_or(1);
+        let [row_bytes, unit, count] = [row_bytes, unit, taken.len() / unit].map(|size| size as u64);
+        let (mut stream, mut words) =
+            (self.stream()?, [table.address(), rows.address(), taken.address(), row_bytes, unit, count]);
+        // SAFETY: these are the kernel's parameters, and each row was checked to lie within the table.
+        unsafe { stream.take_rows.insert(module).launch(count as usize, CudaLayout::BLOCK, &mut words) }?;
+        Ok(taken)
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        let _stream = self.stream()?;
+        self.context.synchronize()
+    }
+}
+
+impl Engine for Cuda {
+    type Kernel = Kernel;
+    type Notes = Replays;
+
+    fn compile(&self, schedule: &Schedule) -> Result<Vec<Compiled<Kernel>>> {
+        if schedule.steps().any(|step| matches!(step, Step::Gemm(_))) {
+            let mut stream = self.stream()?;
+            if stream.blas.is_none() {
+                stream.blas = Some(Blas::new(&self.context, &self.pool)?);
+            }
+        }
+        let printed: Vec<CudaKernel> = schedule.kernels().map(|kernel| CudaKernel::new(&schedule.ir, kernel)).collect();
+        let modules = self.load(&printed.iter().map(|kernel| kernel.source.as_str()).collect::<Vec<_>>())?;
+        let compiled = schedule.kernels().zip(printed).zip(modules).map(|((kernel, printed), module)| {
+            let part = if kernel.walks_groups(&schedule.ir) { SWEEP_PART } else { TOTAL_PART * printed.walkers as u32 };
+            let (kernel, style) = (
+                Kernel { module, threads_per_item: printed.threads_per_item },
+                WorkStyle { part, fan_in: FAN_IN, by_degree: true },
+            );
+            Compiled { kernel, args: printed.args, style, slot_bytes: printed.slot_bytes }
+        });
+        Ok(compiled.collect())
+    }
+
+    fn address_of(&self, indices: &Indices) -> Result<u64> {
+        Ok(indices.copy_on(self.serial, || self.copy_in(bytemuck::cast_slice(indices)))?.address())
+    }
+
+    unsafe fn execute(&self, launches: &[Launch<'_, Kernel>], batch: Batch<'_, Replays>) -> Result<Vec<Timing>> {
+        batch.notes.device.get_or_init(|| (self.context.clone(), self.stream.clone()));
+        let stream = self.stream()?;
+        for (at, word) in (0..).step_by(4).zip(batch.key.into_iter().flatten()) {
+            // SAFETY: the key's memory has two words.
+            check(
+                unsafe { sys::cuMemsetD32Async(self.key.address() + at, word, 1, self.context.stream.0) },
+                "set the step's key",
+            )?;
+        }
+        if batch.timed {
+            // SAFETY: passed on to the caller.
+            return unsafe { self.launch_timed(&stream, launches, &batch) };
+        }
+        // SAFETY: passed on to the caller.
+        let launch_all = || launches.iter().try_for_each(|launch| unsafe { self.launch(&stream, launch, &batch) });
+        let (signature, mut seen) = (signature(launches, batch.slots), lock(&batch.notes.seen));
+        match seen.iter().position(|(known, _)| *known == signature).filter(|_| launches.len() > 1) {
+            Some(at) => {
+                seen[..=at].rotate_right(1);
+                let replay = match &mut seen[0].1 {
+                    Some(replay) => replay,
+                    unrecorded => unrecorded.insert(Replay::record(&self.context, launch_all)?),
+                };
+                // SAFETY: the recording holds exactly the addresses and sizes that the caller vouches for now.
+                unsafe { replay.launch() }?;
+            }
+            None => {
+                seen.insert(0, (signature, None));
+                seen.truncate(REMEMBERED);
+                launch_all()?;
+            }
+        }
+        Ok(Vec::new())
+    }
+}

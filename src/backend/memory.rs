@@ -1,0 +1,171 @@
+//! A device's memory, and the pool that lets each step reuse the last one's.
+
+use super::lock;
+use crate::base::{Error, ErrorKind, Result};
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+/// Free blocks are given back when the pool holds this much more than was ever in use at once.
+const SPARE_SHARE: usize = 2;
+const SPARE_BYTES: usize = 8 << 20;
+
+/// Where a pool gets its blocks.
+pub(super) trait Heap: Send + Sync {
+    fn is_host(&self) -> bool;
+
+    /// A block's address, aligned to 64 bytes at least, and what frees it when dropped. Host blocks are initialised.
+    fn allocate(&self, bytes: usize) -> Result<(u64, Box<dyn Any + Send + Sync>)>;
+}
+
+struct Block {
+    address: u64,
+    /// Its size and its serial number.
+    key: (usize, u64),
+    _owner: Box<dyn Any + Send + Sync>,
+}
+
+pub(crate) struct Pool {
+    heap: Box<dyn Heap>,
+    state: Mutex<PoolState>,
+}
+
+#[derive(Default)]
+struct PoolState {
+    /// Each with the time at which it was freed. Taking the oldest block of a size makes addresses repeat from step
+    /// to step, which a CUDA graph needs.
+    free: BTreeMap<(usize, u64), (Block, u64)>,
+    clock: u64,
+    held: usize,
+    in_use: usize,
+    peak: usize,
+    allocations: u64,
+}
+
+/// Bytes on a device, written once by whoever allocated them and then only read. A clone shares them.
+#[derive(Clone)]
+pub(crate) struct Memory(Arc<Span>);
+
+struct Span {
+    address: u64,
+    bytes: usize,
+    owner: Owner,
+}
+
+enum Owner {
+    Pool(Arc<Pool>, Option<Block>),
+    /// Host memory that belongs to the caller.
+    Borrowed {
+        _keeper: Arc<dyn Any + Send + Sync>,
+    },
+}
+
+impl Pool {
+    pub(super) fn new(heap: impl Heap + 'static) -> Arc<Self> {
+        Arc::new(Self { heap: Box::new(heap), state: Mutex::default() })
+    }
+
+    pub fn is_host(&self) -> bool {
+        self.heap.is_host()
+    }
+
+    /// The most bytes in use at once, and how many blocks have been asked of the device.
+    pub fn usage(&self) -> (usize, u64) {
+        let state = lock(&self.state);
+        (state.peak, state.allocations)
+    }
+
+    pub(super) fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Memory> {
+        if bytes > isize::MAX as usize / 4 {
+            return Err(Error::new(ErrorKind::OutOfMemory, format!("no device has room for {bytes} bytes")));
+        }
+        // Sixteen sizes to each doubling, so that batches of nearly the same size share blocks.
+        let size = bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 32).max(256));
+        let mut state = lock(&self.state);
+        let fitting = state.free.range((size, 0)..=(size + size / 4, u64::MAX)).next().map(|(key, _)| *key);
+        let block = match fitting.and_then(|key| state.free.remove(&key)) {
+            Some((block, _)) => block,
+            None => self.grow(&mut state, size)?,
+        };
+        state.in_use += block.key.0;
+        state.peak = state.peak.max(state.in_use);
+        Ok(Memory(Arc::new(Span { address: block.address, bytes, owner: Owner::Pool(self.clone(), Some(block)) })))
+    }
+
+    fn grow(&self, state: &mut PoolState, size: usize) -> Result<Block> {
+        let peak = state.peak.max(state.in_use + size);
+        state.trim((peak + peak / SPARE_SHARE + SPARE_BYTES) - size);
+        let (address, owner) = match self.heap.allocate(size) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && !state.free.is_empty() => {
+                state.trim(0);
+                self.heap.allocate(size)
+            }
+            result => result,
+        }?;
+        state.held += size;
+        state.allocations += 1;
+        Ok(Block { address, key: (size, state.allocations), _owner: owner })
+    }
+}
+
+impl PoolState {
+    /// Gives back the blocks that have been free longest, until at most `limit` bytes are held.
+    fn trim(&mut self, limit: usize) {
+        while self.held > limit
+            && let Some((&key, _)) = self.free.iter().min_by_key(|(_, (_, freed))| *freed)
+        {
+            self.free.remove(&key);
+            self.held -= key.0;
+        }
+    }
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        if let Owner::Pool(pool, block) = &mut self.owner
+            && let Some(block) = block.take()
+        {
+            let state = &mut *lock(&pool.state);
+            state.in_use -= block.key.0;
+            state.clock += 1;
+            state.free.insert(block.key, (block, state.clock));
+        }
+    }
+}
+
+impl Memory {
+    /// The host memory that `view` finds in `owner`, without a copy.
+    pub fn borrowed<O: Any + Send + Sync>(owner: O, view: impl FnOnce(&O) -> &[u8]) -> Self {
+        let owner = Arc::new(owner);
+        let bytes = view(&owner);
+        Self(Arc::new(Span {
+            address: bytes.as_ptr() as u64,
+            bytes: bytes.len(),
+            owner: Owner::Borrowed { _keeper: owner },
+        }))
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.bytes
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.0.address
+    }
+
+    pub fn is_on_host(&self) -> bool {
+        !matches!(&self.0.owner, Owner::Pool(pool, _) if !pool.is_host())
+    }
+
+    /// Whether a kernel whose device has this pool can read it.
+    pub fn is_reachable_from(&self, pool: &Arc<Pool>) -> bool {
+        pool.is_host() && self.is_on_host() || matches!(&self.0.owner, Owner::Pool(own, _) if Arc::ptr_eq(own, pool))
+    }
+
+    pub(super) fn on_host(&self) -> &[u8] {
+        assert!(self.is_on_host());
+        // SAFETY: the owner keeps these initialised bytes alive and in place. A borrowed slice is in effect still
+        // borrowed, since nobody else can reach its owner; a pool's block is not written once it has been handed out.
+        unsafe { std::slice::from_raw_parts(self.0.address as *const u8, self.0.bytes) }
+    }
+}

@@ -1,0 +1,84 @@
+//! What a program's sets and maps stand for in one call.
+
+use super::{Graph, IndexMap};
+use crate::base::{Error, Result};
+use crate::ir::{End, LeafId, MapId, MapKind, SetId, SetKind, Sets};
+use std::sync::Arc;
+
+/// The graphs, counts and ids of one call, which agree with each other. Everything else is derived on demand.
+#[derive(Clone, Default)]
+pub(crate) struct Binding {
+    pub graphs: Vec<(SetId, Graph)>,
+    pub counts: Vec<(SetId, usize)>,
+    /// The map that an input of ids is, for each bound that it is used with.
+    pub ids: Vec<(LeafId, Arc<IndexMap>)>,
+}
+
+impl Binding {
+    pub fn count(&self, sets: &Sets, set: SetId) -> Result<usize> {
+        if let Some(&(_, count)) = self.counts.iter().find(|(known, _)| *known == set) {
+            return Ok(count);
+        }
+        match *sets.set(set) {
+            SetKind::Shared => Ok(1),
+            SetKind::Fixed(rows) => Ok(rows),
+            SetKind::Edges { .. } | SetKind::Looped { .. } => Ok(self.graph(sets, set)?.edge_count()),
+            SetKind::Sorted(map) => self.count(sets, sets.map(map).from),
+            SetKind::Pairs(first, second) => Ok(self.map(sets, first)?.pairs(&self.map(sets, second)?).first.len()),
+            SetKind::Vertices(_) | SetKind::Prefix { .. } => {
+                Err(Error::input(format!("nothing says how many {} there are", sets.name(set)))
+                    .help("give one of their inputs, or a graph on them"))
+            }
+        }
+    }
+
+    pub fn graph(&self, sets: &Sets, edges: SetId) -> Result<&Graph> {
+        match (sets.set(edges), self.graphs.iter().find(|(known, _)| *known == edges)) {
+            (_, Some((_, graph))) => Ok(graph),
+            (&SetKind::Looped { base, loops }, _) => self.graph(sets, base)?.with_loops(loops),
+            _ => {
+                let name = sets.name(edges);
+                Err(Error::input(format!("the graph {name} is missing")).help(format!("add `.graph({name}, &graph)`")))
+            }
+        }
+    }
+
+    /// Any map but one to the shared row, which has no array.
+    pub fn map(&self, sets: &Sets, map: MapId) -> Result<Arc<IndexMap>> {
+        let unknown = || Error::internal(format!("the map `{}` is not bound", sets.map_name(map)));
+        Ok(match sets.map(map).kind {
+            MapKind::All(_) => return Err(unknown()),
+            MapKind::End(edges, End::Src) => self.graph(sets, edges)?.src().clone(),
+            MapKind::End(edges, End::Dst) => self.graph(sets, edges)?.dst().clone(),
+            MapKind::Prefix(set) => {
+                IndexMap::new((0..self.count(sets, set)? as u32).collect(), self.count(sets, sets.map(map).to)?)
+            }
+            MapKind::Inverse(map) => self.map(sets, map)?.inverse().clone(),
+            MapKind::Then(first, second) => self.map(sets, first)?.then(&self.map(sets, second)?),
+            MapKind::Ids { leaf, bound, .. } => self
+                .ids
+                .iter()
+                .find(|(known, map)| *known == leaf && map.bound() == bound)
+                .ok_or_else(unknown)?
+                .1
+                .clone(),
+            kind @ (MapKind::Origin(set)
+            | MapKind::ToPair(set)
+            | MapKind::First(set)
+            | MapKind::Key(set)
+            | MapKind::Unsort(set)) => match *sets.set(set) {
+                SetKind::Looped { base, loops } => self.graph(sets, base)?.origin(loops)?.clone(),
+                SetKind::Sorted(by) => self.map(sets, by)?.sorting()[usize::from(kind == MapKind::Key(set))].clone(),
+                SetKind::Pairs(first, second) => {
+                    let pairs = self.map(sets, first)?.pairs(&self.map(sets, second)?);
+                    match kind {
+                        MapKind::ToPair(_) => pairs.of_row.clone(),
+                        MapKind::First(_) => pairs.first.clone(),
+                        _ => pairs.second.clone(),
+                    }
+                }
+                _ => return Err(unknown()),
+            },
+        })
+    }
+}

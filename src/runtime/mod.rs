@@ -1,0 +1,25 @@
+//! Devices, tensors, programs and their state.
+//!
+//! Invariant: whatever a caller gives is checked here, before any kernel runs, and a call that fails changes nothing.
+
+#[cfg(feature = "ndarray")]
+mod arrays;
+mod device;
+mod element;
+mod inputs;
+mod plan;
+mod program;
+mod state;
+mod tensor;
+mod vjp;
+#[cfg(feature = "safetensors")]
+mod weights;
+
+pub use device::Device;
+pub use element::Element;
+pub use inputs::Inputs;
+pub use plan::Plan;
+pub use program::{Names, Program};
+pub use state::State;
+pub use tensor::Tensor;
+pub use vjp::{Mode, Pullback, Vjp};

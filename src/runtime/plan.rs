@@ -1,0 +1,286 @@
+//! One choice of results, compiled once for each device, and the ways to look at it.
+
+use super::inputs::check_tensor;
+use super::{Device, Inputs, State, Tensor};
+use crate::backend::cpu::Processor;
+use crate::backend::{Call, Memory, Runnable, Source, lock};
+use crate::base::{DType, Error, Result, nearest, profile};
+use crate::codegen::{CpuKernel, CpuLayout, CudaKernel, CudaLayout};
+use crate::graph::Binding;
+use crate::ir::{Ir, Kept, LeafId, MapKind, NodeId, Op, Role, SetId, Type};
+use crate::passes::{self, Goal, Rewrites};
+use crate::schedule::{self, Kernel, Schedule, Step};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+/// How one kind of call is computed. It prints as a list of kernels: what each fuses, how it is launched, and what it
+/// stores and why. None of this needs a GPU.
+///
+/// The texts are for people, and may change between releases.
+#[derive(Clone)]
+pub struct Plan {
+    request: Arc<Request>,
+    schedule: Arc<Schedule>,
+}
+
+/// Results of a traced graph that are asked for together.
+pub(super) struct Request {
+    ir: Arc<Ir>,
+    pub results: Vec<Wanted>,
+    /// How many of them a forward call gives.
+    pub early: usize,
+    training: bool,
+    rewrites: Rewrites,
+    schedule: OnceLock<Result<Arc<Schedule>>>,
+    prepared: Mutex<Vec<(Device, Arc<Prepared>)>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Wanted {
+    pub name: String,
+    pub node: NodeId,
+    pub dtype: DType,
+}
+
+/// A request that is ready on one device, with what it must be given.
+pub(super) struct Prepared {
+    pub runnable: Box<dyn Runnable>,
+    leaves: Vec<LeafId>,
+    /// Inputs that serve as index maps, each with the size of the table that it picks from.
+    ids: BTreeSet<(LeafId, usize)>,
+    sets: BTreeSet<SetId>,
+    graphs: BTreeSet<SetId>,
+}
+
+impl Request {
+    pub fn new(ir: Arc<Ir>, results: Vec<Wanted>, early: usize, training: bool, rewrites: Rewrites) -> Arc<Self> {
+        Arc::new(Self { ir, results, early, training, rewrites, schedule: OnceLock::new(), prepared: Mutex::default() })
+    }
+
+    pub fn plan(self: &Arc<Self>) -> Result<Plan> {
+        Ok(Plan { request: self.clone(), schedule: self.schedule()? })
+    }
+
+    pub fn prepared(&self, device: &Device) -> Result<Arc<Prepared>> {
+        let mut all = lock(&self.prepared);
+        if let Some((_, prepared)) = all.iter().find(|(known, _)| known.is(device)) {
+            return Ok(prepared.clone());
+        }
+        let prepared = Arc::new(Prepared::new(profile::span("compile", || device.0.clone().prepare(self))?));
+        // Each holds its device's threads and memory, so a caller who keeps making devices must not pile them up.
+        all.insert(0, (device.clone(), prepared.clone()));
+        all.truncate(16);
+        Ok(prepared)
+    }
+
+    pub fn ty(&self, result: usize) -> Type {
+        self.ir[self.results[result].node].ty
+    }
+
+    /// Wraps the memory of the results from `first` on. Two results that are one value are one tensor.
+    pub fn tensors(
+        &self,
+        first: usize,
+        memories: Vec<Memory>,
+        binding: &Binding,
+        device: &Device,
+    ) -> Result<Vec<Tensor>> {
+        let mut tensors: Vec<Tensor> = Vec::with_capacity(memories.len());
+        for (result, memory) in (first..).zip(memories) {
+            let (Type { set, shape }, wanted) = (self.ty(result), &self.results[result]);
+            let is_same = |other: &Wanted| (other.node, other.dtype) == (wanted.node, wanted.dtype);
+            let earlier = if shape.size() == 1 { self.results[first..result].iter().position(is_same) } else { None };
+            let rows = if set == SetId::SHARED { None } else { Some(binding.count(self.ir.sets(), set)?) };
+            tensors.push(match earlier {
+                Some(earlier) => tensors[earlier].clone(),
+                None => Tensor::of(device, rows.into_iter().chain(shape.dims()).collect(), wanted.dtype, memory),
+            });
+        }
+        Ok(tensors)
+    }
+
+    fn optimized(&self, rewrites: Rewrites) -> Result<Goal> {
+        let (nodes, dtypes): (Vec<NodeId>, Vec<DType>) =
+            self.results.iter().map(|wanted| (wanted.node, wanted.dtype)).unzip();
+        passes::optimize(&self.ir, &nodes, &dtypes, self.training, rewrites)
+    }
+}
+
+impl Source for Request {
+    fn unoptimized(&self) -> Result<(Goal, usize)> {
+        Ok((self.optimized(Rewrites::NONE)?, self.early))
+    }
+
+    fn schedule(&self) -> Result<Arc<Schedule>> {
+        self.schedule
+            .get_or_init(|| Ok(Arc::new(schedule::schedule(self.optimized(self.rewrites)?, self.early))))
+            .clone()
+    }
+}
+
+impl Prepared {
+    fn new(runnable: Box<dyn Runnable>) -> Self {
+        let (ir, results) = runnable.goal();
+        let live = ir.ancestors(results.iter().copied());
+        let nodes = || ir.ids().filter(|node| live[node.index()]).map(|node| &ir[node]);
+        let leaves = nodes().filter_map(|node| if let Op::Leaf(leaf) = node.op { Some(leaf) } else { None }).collect();
+        let (mut ids, mut graphs, mut sets) =
+            (BTreeSet::new(), BTreeSet::new(), nodes().map(|node| node.ty.set).collect::<BTreeSet<_>>());
+        for map in
+            ir.sets().with_parts(nodes().filter_map(|node| node.op.map())).into_iter().map(|map| ir.sets().map(map))
+        {
+            sets.extend([map.from, map.to]);
+            match map.kind {
+                MapKind::Ids { leaf, bound, .. } => _ = ids.insert((leaf, bound)),
+                MapKind::End(edges, _) | MapKind::Origin(edges) => _ = graphs.insert(edges),
+                _ => {}
+            }
+        }
+        Self { runnable, leaves, ids, sets, graphs }
+    }
+
+    /// Finds everything that is needed among checked inputs and the state. Leaves from `given` on are the caller's job.
+    pub fn call(&self, mut binding: Binding, inputs: &Inputs, state: &State, given: usize) -> Result<Call> {
+        let ir = self.runnable.goal().0;
+        let input = |leaf: LeafId| {
+            let name = &ir.leaf(leaf).name;
+            inputs.get(name).ok_or_else(|| {
+                Error::input(format!("the input {name:?} is missing")).help(format!("add `.tensor({name:?}, &tensor)`"))
+            })
+        };
+        let mut leaves = vec![None; ir.declared.leaves.len()];
+        for &id in self.leaves.iter().filter(|leaf| leaf.index() < given) {
+            let leaf = ir.leaf(id);
+            let tensor = match (leaf.role, state.entries.get(&leaf.name)) {
+                (Role::Input | Role::Ids(_), _) => input(id)?.clone(),
+                (_, Some((_, tensor))) => {
+                    check_tensor(leaf, tensor, &state.device)
+                        .map_err(|error| error.context(format_args!("the state's {:?}", leaf.name)))?;
+                    tensor.clone()
+                }
+                // A state from a program with no optimiser can still be trained.
+                (Role::State(Kept::Slot, _), None) => {
+                    state.initial(leaf)?.map(|(_, tensor)| tensor).ok_or_else(|| Error::internal("a slot is state"))?
+                }
+                (_, None) => {
+                    let message = format!("the program needs {:?}, which the state lacks", leaf.name);
+                    return Err(Error::input(message).help(nearest(&leaf.name, state.names())));
+                }
+            };
+            leaves[id.index()] = Some(tensor.memory().clone());
+        }
+        for &(leaf, bound) in &self.ids {
+            binding.ids.push((leaf, input(leaf)?.as_map(bound)?));
+        }
+        self.graphs.iter().try_for_each(|&edges| binding.graph(ir.sets(), edges).map(drop))?;
+        self.sets.iter().try_for_each(|&set| binding.count(ir.sets(), set).map(drop))?;
+        Ok(Call { binding, leaves, ..Call::default() })
+    }
+}
+
+impl Plan {
+    /// Builds the kernels for a device now, rather than in the first call.
+    pub fn compile(&self, device: &Device) -> Result<()> {
+        self.request.prepared(device).map(drop)
+    }
+
+    /// The number of generated kernels, sweeps included.
+    pub fn kernels(&self) -> usize {
+        self.schedule.kernels().count()
+    }
+
+    /// The number of passes over edges in one call, not counting those that are made once a graph.
+    pub fn sweeps(&self) -> usize {
+        let is_sweep = |step: &&Step| matches!(step, Step::Kernel(kernel) if kernel.walks_groups(&self.schedule.ir));
+        self.schedule.phases[1..].iter().flatten().filter(is_sweep).count()
+    }
+
+    /// The bytes of intermediate values that are written for each edge.
+    pub fn bytes_per_edge(&self) -> usize {
+        self.schedule.bytes_per_edge()
+    }
+
+    /// The operator graph, after differentiating and rewriting.
+    pub fn ir(&self) -> String {
+        self.schedule.ir.listing(&self.named_results())
+    }
+
+    /// The operator graph in Graphviz's language.
+    pub fn dot(&self) -> String {
+        self.schedule.ir.dot(&self.named_results())
+    }
+
+    /// The C source of each kernel, for this processor.
+    pub fn c(&self) -> Result<Vec<String>> {
+        let vector_bytes = Processor::chosen()?.vector_bytes;
+        Ok(self
+            .schedule
+            .kernels()
+            .map(|kernel| CpuKernel::new(&self.schedule.ir, kernel, vector_bytes).source)
+            .collect())
+    }
+
+    /// The CUDA source of each kernel.
+    pub fn cuda(&self) -> Vec<String> {
+        self.schedule.kernels().map(|kernel| CudaKernel::new(&self.schedule.ir, kernel).source).collect()
+    }
+
+    /// The PTX of each kernel for a compute capability such as 90, after comments with its registers and spills.
+    /// This compiles each to a cubin, and so needs NVRTC.
+    pub fn ptx(&self, arch: u32) -> Result<Vec<String>> {
+        #[cfg(feature = "cuda")]
+        {
+            let sources = self.cuda();
+            let images = crate::backend::cuda::nvrtc::compile_all(
+                &sources.iter().map(String::as_str).collect::<Vec<_>>(),
+                arch,
+            )?;
+            Ok(images.iter().map(crate::backend::cuda::nvrtc::Image::annotated).collect())
+        }
+        #[cfg(not(feature = "cuda"))]
+        Err(built_without_cuda().context(format_args!("cannot compile for sm_{arch}")))
+    }
+
+    fn named_results(&self) -> Vec<(String, NodeId)> {
+        self.request
+            .results
+            .iter()
+            .map(|wanted| wanted.name.clone())
+            .zip(self.schedule.results.iter().copied())
+            .collect()
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+pub(super) fn built_without_cuda() -> Error {
+    Error::device("Sunstar was built without CUDA").help("turn on its `cuda-13000` feature")
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (ir, vector_bytes) =
+            (&self.schedule.ir, Processor::chosen().map_or(16, |processor| processor.vector_bytes));
+        let launch = |kernel: &Kernel| {
+            format!(
+                "cuda: {}; cpu: {}",
+                CudaLayout::new(ir, kernel).describe(),
+                CpuLayout::new(ir, kernel, vector_bytes).describe()
+            )
+        };
+        let (kernels, matmuls) = (self.kernels(), self.schedule.steps().count() - self.kernels());
+        writeln!(
+            f,
+            "{kernels} kernels ({} sweeps) and {matmuls} matmuls; {} bytes stored an edge",
+            self.sweeps(),
+            self.bytes_per_edge()
+        )?;
+        f.write_str(&self.schedule.text(launch))
+    }
+}
+
+impl fmt::Debug for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

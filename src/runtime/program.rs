@@ -1,0 +1,231 @@
+//! A traced program, and the calls that evaluate and train it.
+
+use super::inputs::Interface;
+use super::plan::{Prepared, Request, Wanted};
+use super::{Device, Inputs, Plan, State, Tensor};
+use crate::backend::{Call, lock};
+use crate::base::{Error, ErrorKind, Result, hash, nearest, profile};
+use crate::dsl::{self, Scope, Traced};
+use crate::ir::{Ir, LeafId, NodeId, Role};
+use crate::passes::Rewrites;
+use crate::schedule::Phase;
+use rustc_hash::FxHashMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+/// A model with its loss and optimiser, traced once and run on graphs of any size. A clone shares its kernels.
+///
+/// A call computes only the outputs that it names, and compiles once for that choice.
+#[derive(Clone)]
+pub struct Program(pub(super) Arc<Inner>);
+
+pub(super) struct Inner {
+    pub ir: Arc<Ir>,
+    pub interface: Interface,
+    pub rewrites: Rewrites,
+    outputs: Vec<Wanted>,
+    /// What a step computes besides its outputs: the numbers that must be finite, and the next state.
+    checks: Vec<Wanted>,
+    assigns: Vec<(LeafId, NodeId)>,
+    /// By whether it is a step, and by the outputs.
+    requests: Mutex<FxHashMap<(bool, Vec<usize>), Arc<Request>>>,
+}
+
+/// The outputs to compute: a name gives a [`Tensor`], an array of names an array, and a slice a `Vec`.
+pub trait Names: sealed::Names {
+    /// What the call returns.
+    type Tensors;
+
+    #[doc(hidden)]
+    fn pack(tensors: Vec<Tensor>) -> Self::Tensors;
+}
+
+mod sealed {
+    pub trait Names {
+        fn names(&self) -> &[&str];
+    }
+}
+
+impl sealed::Names for &str {
+    fn names(&self) -> &[&str] {
+        std::slice::from_ref(self)
+    }
+}
+
+impl Names for &str {
+    type Tensors = Tensor;
+
+    fn pack(mut tensors: Vec<Tensor>) -> Tensor {
+        tensors.swap_remove(0)
+    }
+}
+
+impl<const N: usize> sealed::Names for [&str; N] {
+    fn names(&self) -> &[&str] {
+        self
+    }
+}
+
+impl<const N: usize> Names for [&str; N] {
+    type Tensors = [Tensor; N];
+
+    fn pack(tensors: Vec<Tensor>) -> [Tensor; N] {
+        std::array::from_fn(|at| tensors[at].clone())
+    }
+}
+
+impl sealed::Names for &[&str] {
+    fn names(&self) -> &[&str] {
+        self
+    }
+}
+
+impl Names for &[&str] {
+    type Tensors = Vec<Tensor>;
+
+    fn pack(tensors: Vec<Tensor>) -> Vec<Tensor> {
+        tensors
+    }
+}
+
+impl Program {
+    /// Runs `body` once, recording what it declares and computes. The error is its first mistake, with the line.
+    #[track_caller]
+    pub fn trace(body: impl for<'t> FnOnce(Scope<'t>)) -> Result<Self> {
+        let line = std::panic::Location::caller();
+        let Traced { ir, outputs, assigns, checks } = profile::span("trace", || dsl::trace(line, body))?;
+        let outputs: Vec<Wanted> = outputs
+            .into_iter()
+            .map(|output| Wanted { name: output.name, node: output.node, dtype: output.dtype })
+            .collect();
+        let checks = checks.into_iter().map(|(name, node)| Wanted { name, node, dtype: ir.declared.real }).collect();
+        let (interface, requests) = (Interface::of(&ir.declared), Mutex::default());
+        Ok(Self(Arc::new(Inner {
+            ir: Arc::new(ir),
+            interface,
+            rewrites: Rewrites::ALL,
+            outputs,
+            checks,
+            assigns,
+            requests,
+        })))
+    }
+
+    /// A fresh state on a device. Each initial value follows from the seed and its name alone.
+    pub fn init(&self, device: &Device, seed: u64) -> Result<State> {
+        let mut state = State { device: device.clone(), entries: Arc::default(), seed, steps: 0 };
+        for leaf in &self.0.ir.declared.leaves {
+            if let Some(entry) = state.initial(leaf)? {
+                Arc::make_mut(&mut state.entries).insert(leaf.name.clone(), entry);
+            }
+        }
+        Ok(state)
+    }
+
+    /// Evaluates outputs on the state's device, with `training()` off. Any number of threads may do so at once.
+    pub fn run<N: Names>(&self, state: &State, inputs: &Inputs, outputs: N) -> Result<N::Tensors> {
+        profile::span("run", || Ok(N::pack(self.call(&*self.request(outputs.names(), false)?, state, inputs)?)))
+    }
+
+    /// Trains: computes the outputs from the old state with `training()` on, then applies every `assign`.
+    ///
+    /// If it fails, as when the loss is not finite, the state is as it was.
+    pub fn step<N: Names>(&self, state: &mut State, inputs: &Inputs, outputs: N) -> Result<N::Tensors> {
+        profile::span("step", || {
+            let mut tensors = self.call(&*self.request(outputs.names(), true)?, state, inputs)?;
+            let mut rest = tensors.split_off(outputs.names().len()).into_iter();
+            for (check, tensor) in self.0.checks.iter().zip(&mut rest) {
+                let number = tensor.scalar()?;
+                if !number.is_finite() {
+                    return Err(Error::new(
+                        ErrorKind::NotFinite,
+                        format!("{} is {number} in step {}", check.name, state.steps + 1),
+                    )
+                    .help("the state is as it was; lower the learning rate, and check that the inputs are finite"));
+                }
+            }
+            let entries = Arc::make_mut(&mut state.entries);
+            for (leaf, tensor) in self.0.assigns.iter().map(|(leaf, _)| self.0.ir.leaf(*leaf)).zip(rest) {
+                match (entries.get_mut(&leaf.name), leaf.role) {
+                    (Some(entry), _) => entry.1 = tensor,
+                    (None, Role::State(kept, _)) => _ = entries.insert(leaf.name.clone(), (kept, tensor)),
+                    (None, _) => {}
+                }
+            }
+            state.steps += 1;
+            Ok(N::pack(tensors))
+        })
+    }
+
+    /// How [`run`](Self::run) computes these outputs.
+    pub fn plan_run(&self, outputs: impl Names) -> Result<Plan> {
+        self.request(outputs.names(), false)?.plan()
+    }
+
+    /// How [`step`](Self::step) computes these outputs and the next state.
+    pub fn plan_step(&self, outputs: impl Names) -> Result<Plan> {
+        self.request(outputs.names(), true)?.plan()
+    }
+
+    /// The same program with only the rewrites whose bits are set.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn with_rewrites(&self, bits: u32) -> Self {
+        let Inner { ir, outputs, checks, assigns, .. } = &*self.0;
+        let (ir, outputs, checks, assigns) = (ir.clone(), outputs.clone(), checks.clone(), assigns.clone());
+        let (interface, requests) = (Interface::of(&ir.declared), Mutex::default());
+        Self(Arc::new(Inner { ir, interface, rewrites: Rewrites(bits), outputs, checks, assigns, requests }))
+    }
+
+    pub(super) fn output(&self, name: &str) -> Result<&Wanted> {
+        Ok(&self.0.outputs[self.position(name)?])
+    }
+
+    /// Checks the inputs, compiles if need be, and finds what the request needs.
+    pub(super) fn begin(&self, request: &Request, state: &State, inputs: &Inputs) -> Result<(Arc<Prepared>, Call)> {
+        let declared = &self.0.ir.declared;
+        let binding = self.0.interface.bind(declared, inputs, &state.device)?;
+        let prepared = request.prepared(&state.device)?;
+        let call = prepared.call(binding, inputs, state, declared.leaves.len())?;
+        Ok((prepared, call))
+    }
+
+    fn call(&self, request: &Request, state: &State, inputs: &Inputs) -> Result<Vec<Tensor>> {
+        let (prepared, mut call) = self.begin(request, state, inputs)?;
+        call.key = hash::step_key(state.seed, state.steps);
+        let memories = prepared.runnable.run(Phase::Main, &mut call)?;
+        request.tensors(0, memories, &call.binding, &state.device)
+    }
+
+    fn position(&self, name: &str) -> Result<usize> {
+        let names = || self.0.outputs.iter().map(|output| output.name.as_str());
+        let missing = || Error::input(format!("the program has no output {name:?}")).help(nearest(name, names()));
+        names().position(|known| known == name).ok_or_else(missing)
+    }
+
+    fn request(&self, names: &[&str], is_step: bool) -> Result<Arc<Request>> {
+        let Inner { ir, outputs, checks, assigns, rewrites, requests, .. } = &*self.0;
+        let positions = names.iter().map(|name| self.position(name)).collect::<Result<Vec<usize>>>()?;
+        let make = |(_, positions): &(bool, Vec<usize>)| {
+            let mut results: Vec<Wanted> = positions.iter().map(|&at| outputs[at].clone()).collect();
+            if is_step {
+                let next = |&(leaf, node): &(LeafId, NodeId)| Wanted {
+                    name: format!("next {}", ir.leaf(leaf).name),
+                    node,
+                    dtype: ir.leaf(leaf).dtype,
+                };
+                results.extend(checks.iter().cloned().chain(assigns.iter().map(next)));
+            }
+            let early = results.len();
+            Request::new(ir.clone(), results, early, is_step, *rewrites)
+        };
+        Ok(lock(requests).entry((is_step, positions)).or_insert_with_key(make).clone())
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outputs: Vec<&str> = self.0.outputs.iter().map(|output| output.name.as_str()).collect();
+        write!(f, "Program({} operators, outputs {outputs:?})", self.0.ir.nodes.len())
+    }
+}

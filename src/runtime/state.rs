@@ -1,0 +1,66 @@
+//! What a program keeps from step to step.
+
+use super::{Device, Tensor};
+use crate::base::{Error, Result, nearest};
+use crate::ir::{Kept, Leaf, Role};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Parameters, buffers and optimiser slots by name, with the seed and the number of steps taken.
+///
+/// Tensors never change, so a clone is a cheap snapshot. Any program that declares the same names can run with it.
+#[derive(Clone, Debug)]
+pub struct State {
+    pub(super) device: Device,
+    pub(super) entries: Arc<BTreeMap<String, (Kept, Tensor)>>,
+    pub(super) seed: u64,
+    pub(super) steps: u64,
+}
+
+impl State {
+    /// The names of all parameters, buffers and slots, sorted.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    /// A parameter, buffer or slot.
+    pub fn get(&self, name: &str) -> Result<&Tensor> {
+        let missing = || Error::input(format!("the state has no {name:?}")).help(nearest(name, self.names()));
+        self.entries.get(name).map(|(_, tensor)| tensor).ok_or_else(missing)
+    }
+
+    /// Replaces a parameter, buffer or slot by a tensor of the same shape and type, from any device.
+    pub fn set(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
+        let old = self.get(name)?;
+        if (old.shape(), old.dtype()) != (tensor.shape(), tensor.dtype()) {
+            let (old, new) =
+                (format!("{} {:?}", old.dtype(), old.shape()), format!("{} {:?}", tensor.dtype(), tensor.shape()));
+            return Err(Error::input(format!("{name:?} is {old}, and cannot be set to {new}")));
+        }
+        let tensor = tensor.to(&self.device)?;
+        Arc::make_mut(&mut self.entries).entry(name.into()).and_modify(|entry| entry.1 = tensor);
+        Ok(())
+    }
+
+    /// Where the tensors are, and so where programs run.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The seed that initial values and dropout follow from.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// How many steps have been taken.
+    pub fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    /// What a part of the state is before any step. `None` for an input.
+    pub(super) fn initial(&self, leaf: &Leaf) -> Result<Option<(Kept, Tensor)>> {
+        let Role::State(kept, init) = leaf.role else { return Ok(None) };
+        let numbers = init.values(leaf.ty.shape, self.seed, &leaf.name);
+        Ok(Some((kept, Tensor::from_numbers(&self.device, &leaf.ty.shape.dims(), leaf.dtype, numbers)?)))
+    }
+}

@@ -1,0 +1,236 @@
+//! Arrays on a device.
+
+use super::{Device, Element};
+use crate::backend::{Memory, lock};
+use crate::base::{DType, Error, Result};
+use crate::graph::IndexMap;
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+/// A row-major array on a device. It never changes, and a clone is cheap.
+///
+/// The first axis of a table counts its rows.
+///
+/// ```
+/// # use sunstar::*;
+/// let x = Tensor::new(&Device::cpu(), [3, 2], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+/// assert_eq!(x.take_rows(&[2, 0])?.to_vec::<f32>()?, [5.0, 6.0, 1.0, 2.0]);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Tensor(Arc<Inner>);
+
+struct Inner {
+    device: Device,
+    shape: Vec<usize>,
+    dtype: DType,
+    memory: Memory,
+    /// What has been learnt of the elements, so that it is copied from a GPU only once.
+    number: OnceLock<f64>,
+    /// A bound that all elements are known to be below, and none negative.
+    ids_below: Mutex<Option<usize>>,
+    maps: Mutex<Vec<Arc<IndexMap>>>,
+}
+
+impl Tensor {
+    /// Copies `elements`, in row-major order, to a device.
+    pub fn new<T: Element>(device: &Device, shape: impl AsRef<[usize]>, elements: &[T]) -> Result<Self> {
+        check_length(shape.as_ref(), elements.len())?;
+        let (size, mut misfit, mut ids_below) = (T::DTYPE.size(), None, None);
+        let memory = device.0.upload(elements.len() * size, &mut |bytes| {
+            match T::IS_NATIVE {
+                true => bytes.copy_from_slice(bytemuck::cast_slice(elements)),
+                false => {
+                    misfit =
+                        elements.iter().zip(bytes.chunks_mut(size)).position(|(x, bytes)| x.encode(bytes).is_none())
+                }
+            }
+            ids_below = (T::DTYPE == DType::I64).then(|| least_bound(bytes)).flatten();
+        })?;
+        if let Some(at) = misfit {
+            return Err(Error::input(format!("element {at} is {:?}, which is too large for an i64", elements[at])));
+        }
+        let tensor = Self::of(device, shape.as_ref().to_vec(), T::DTYPE, memory);
+        *lock(&tensor.0.ids_below) = ids_below;
+        Ok(tensor)
+    }
+
+    /// As [`new`](Self::new), but on the CPU the tensor keeps `owner`, such as a `Vec` or a mapped file, and reads
+    /// its elements in place.
+    pub fn from_owner<T: Element>(
+        device: &Device,
+        shape: impl AsRef<[usize]>,
+        owner: impl AsRef<[T]> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        if !device.is_host() || !T::IS_NATIVE {
+            return Self::new(device, shape, owner.as_ref());
+        }
+        let memory = Memory::borrowed(owner, |owner| bytemuck::cast_slice(owner.as_ref()));
+        check_length(shape.as_ref(), memory.len() / T::DTYPE.size())?;
+        Ok(Self::of(device, shape.as_ref().to_vec(), T::DTYPE, memory))
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    /// How the elements are stored.
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    /// Where the elements are.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// The elements in row-major order, converted to `T`. An integer type or `bool` must hold each exactly.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        let dtype = self.dtype();
+        self.read(|bytes| {
+            let mut elements = Vec::with_capacity(bytes.len() / dtype.size());
+            for (at, bytes) in bytes.chunks_exact(dtype.size()).enumerate() {
+                elements.push(T::decode(dtype, bytes).ok_or_else(|| {
+                    Error::input(format!(
+                        "element {at} is {}, which is no {}",
+                        dtype.read(bytes),
+                        std::any::type_name::<T>()
+                    ))
+                })?);
+            }
+            Ok(elements)
+        })?
+    }
+
+    /// The one element of a tensor that has just one.
+    pub fn scalar(&self) -> Result<f64> {
+        if self.0.memory.len() != self.dtype().size() {
+            return Err(
+                Error::input(format!("a tensor of shape {:?} is not one number", self.shape())).help("use `to_vec`")
+            );
+        }
+        match self.0.number.get() {
+            Some(&number) => Ok(number),
+            None => self.read(|bytes| *self.0.number.get_or_init(|| self.dtype().read(bytes))),
+        }
+    }
+
+    /// These rows, in this order, on the same device.
+    pub fn take_rows(&self, rows: &[usize]) -> Result<Self> {
+        let Some((&count, row_shape)) = self.shape().split_first() else {
+            return Err(Error::input("a tensor with no axes has no rows to take"));
+        };
+        if let Some(at) = rows.iter().position(|&row| row >= count) {
+            return Err(Error::input(format!("entry {at} asks for row {}, but the tensor has {count}", rows[at])));
+        }
+        let memory = self.device().0.take_rows(&self.0.memory, self.0.memory.len() / count.max(1), rows)?;
+        let taken = Self::of(self.device(), [&[rows.len()], row_shape].concat(), self.dtype(), memory);
+        *lock(&taken.0.ids_below) = *lock(&self.0.ids_below);
+        Ok(taken)
+    }
+
+    /// The same tensor on another device. Nothing is copied if the two share their memory.
+    pub fn to(&self, device: &Device) -> Result<Self> {
+        let memory = match device.shares_memory_with(self.device()) {
+            _ if device.is(self.device()) => return Ok(self.clone()),
+            true => self.0.memory.clone(),
+            false => self.read(|bytes| device.0.upload(bytes.len(), &mut |copy| copy.copy_from_slice(bytes)))??,
+        };
+        let moved = Self::of(device, self.shape().to_vec(), self.dtype(), memory);
+        *lock(&moved.0.ids_below) = *lock(&self.0.ids_below);
+        Ok(moved)
+    }
+
+    /// The elements converted as Rust's `as` does. To `Bool`, whatever is not 0 is true.
+    pub fn cast(&self, dtype: DType) -> Result<Self> {
+        let from = self.dtype();
+        if dtype == from {
+            return Ok(self.clone());
+        }
+        self.read(|bytes| {
+            Self::from_numbers(
+                self.device(),
+                self.shape(),
+                dtype,
+                bytes.chunks_exact(from.size()).map(|bytes| from.read(bytes)),
+            )
+        })?
+    }
+
+    pub(super) fn of(device: &Device, shape: Vec<usize>, dtype: DType, memory: Memory) -> Self {
+        let (number, ids_below, maps) = Default::default();
+        Self(Arc::new(Inner { device: device.clone(), shape, dtype, memory, number, ids_below, maps }))
+    }
+
+    /// `numbers` must have an entry for each element.
+    pub(super) fn from_numbers(
+        device: &Device,
+        shape: &[usize],
+        dtype: DType,
+        mut numbers: impl Iterator<Item = f64>,
+    ) -> Result<Self> {
+        let memory = device.0.upload(shape.iter().product::<usize>() * dtype.size(), &mut |bytes| {
+            bytes
+                .chunks_exact_mut(dtype.size())
+                .zip(&mut numbers)
+                .for_each(|(bytes, number)| dtype.write(number, bytes));
+        })?;
+        Ok(Self::of(device, shape.to_vec(), dtype, memory))
+    }
+
+    pub(super) fn memory(&self) -> &Memory {
+        &self.0.memory
+    }
+
+    /// Shows `read` the bytes, on the host.
+    pub(super) fn read<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let (mut read, mut result) = (Some(read), None);
+        self.device().0.download(&self.0.memory, &mut |bytes| result = read.take().map(|read| read(bytes)))?;
+        result.ok_or_else(|| Error::internal("a download showed nothing"))
+    }
+
+    /// Checks that an `I64` tensor holds only ids below `bound`.
+    pub(super) fn check_ids(&self, bound: usize) -> Result<()> {
+        if lock(&self.0.ids_below).is_some_and(|known| known <= bound) {
+            return Ok(());
+        }
+        self.read(|bytes| match ids(bytes).enumerate().find(|(_, id)| !(0..bound as i64).contains(id)) {
+            Some((row, id)) => {
+                Err(Error::input(format!("row {row} has the id {id}, but ids are from 0 to {}", bound - 1)))
+            }
+            None => Ok(*lock(&self.0.ids_below) = least_bound(bytes)),
+        })?
+    }
+
+    /// Checked ids as an index map.
+    pub(super) fn as_map(&self, bound: usize) -> Result<Arc<IndexMap>> {
+        let mut maps = lock(&self.0.maps);
+        if let Some(map) = maps.iter().find(|map| map.bound() == bound) {
+            return Ok(map.clone());
+        }
+        maps.push(IndexMap::new(self.read(|bytes| ids(bytes).map(|id| id as u32).collect())?, bound));
+        Ok(maps[maps.len() - 1].clone())
+    }
+}
+
+fn ids(bytes: &[u8]) -> impl Iterator<Item = i64> {
+    bytes.chunks_exact(8).map(bytemuck::pod_read_unaligned)
+}
+
+fn least_bound(bytes: &[u8]) -> Option<usize> {
+    ids(bytes).try_fold(0, |bound: usize, id| Some(bound.max(usize::try_from(id).ok()?.checked_add(1)?)))
+}
+
+fn check_length(shape: &[usize], length: usize) -> Result<()> {
+    if shape.iter().try_fold(1usize, |size, &dim| size.checked_mul(dim)) != Some(length) {
+        return Err(Error::input(format!("{length} elements do not fill a tensor of shape {shape:?}")));
+    }
+    Ok(())
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({} {:?} on {})", self.dtype(), self.shape(), self.device())
+    }
+}
