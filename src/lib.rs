@@ -8,11 +8,12 @@ pub mod data;
 mod dsl;
 mod graph;
 mod ir;
+pub mod nn;
 mod passes;
 mod runtime;
 mod schedule;
 
 pub use base::{DType, Error, ErrorKind, Init, Result};
 pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values, Vertex, Vertices, concat};
-pub use graph::Graph;
-pub use runtime::{Device, Element, Inputs, Mode, Names, Plan, Program, Pullback, State, Tensor, Vjp};
+pub use graph::{Batch, Graph, Loader, Sample, Sampler};
+pub use runtime::{Device, Element, Inputs, Mode, Names, Plan, Profile, Program, Pullback, Span, State, Tensor, Vjp};

@@ -186,14 +186,7 @@ impl<E: Engine> Executable<E> {
         let steps = &schedule.phases[phase as usize];
         let earlier = schedule.phases[..phase as usize].iter().flatten().filter(|step| matches!(step, Step::Kernel(_)));
         let mut kernels = self.kernels[earlier.count()..].iter();
-        let mut resolver = Resolver {
-            executable: self,
-            binding: &call.binding,
-            buffers,
-            held: Vec::new(),
-            slot_bytes: 0,
-            draws: false,
-        };
+        let mut resolver = Resolver::new(self, &call.binding, buffers);
         let mut launches = Vec::with_capacity(steps.len());
         for step in steps {
             launches.push(match step {
@@ -230,6 +223,16 @@ impl<E: Engine> Runnable for Executable<E> {
         (&self.schedule.ir, &self.schedule.results)
     }
 
+    fn warm(&self, binding: &Binding) -> Result<()> {
+        let mut resolver = Resolver::new(self, binding, &self.tables);
+        for (kernel, code) in self.schedule.kernels().zip(&self.kernels) {
+            let mut indices = code.args.iter().filter(|arg| !matches!(arg, Arg::Read(..) | Arg::Write(..)));
+            indices.try_for_each(|&arg| resolver.word(arg).map(drop))?;
+            kernel.domain.map().map(|map| resolver.work(map, code.style)).transpose()?;
+        }
+        Ok(())
+    }
+
     fn run(&self, phase: Phase, call: &mut Call) -> Result<Vec<Memory>> {
         let mut buffers = if phase == Phase::Main { self.statics(call)? } else { std::mem::take(&mut call.kept) };
         self.run_phase(phase, call, &mut buffers)?;
@@ -253,7 +256,17 @@ struct Resolver<'a, E: Engine> {
     draws: bool,
 }
 
-impl<E: Engine> Resolver<'_, E> {
+impl<'a, E: Engine> Resolver<'a, E> {
+    fn new(executable: &'a Executable<E>, binding: &'a Binding, buffers: &'a Buffers) -> Self {
+        Self { executable, binding, buffers, held: Vec::new(), slot_bytes: 0, draws: false }
+    }
+
+    fn work(&mut self, map: MapId, style: WorkStyle) -> Result<(Arc<WorkList>, Vec<u64>)> {
+        let list = self.map(map)?.work(style);
+        let levels = list.levels.iter().map(|level| self.hold(level.clone())).collect::<Result<_>>()?;
+        Ok((list, levels))
+    }
+
     fn kernel<'k>(&mut self, domain: Domain, code: &'k Compiled<E::Kernel>) -> Result<Launch<'k, E::Kernel>> {
         let words = code.args.iter().map(|&arg| self.word(arg)).collect::<Result<_>>()?;
         let sets = self.executable.schedule.ir.sets();
@@ -261,9 +274,8 @@ impl<E: Engine> Resolver<'_, E> {
             let rows = self.binding.count(sets, domain.set(&self.executable.schedule.ir))?;
             return Ok(Launch::Kernel { code, words, rows, work: None });
         };
-        let list = self.map(map)?.work(code.style);
+        let (list, levels) = self.work(map, code.style)?;
         self.slot_bytes = self.slot_bytes.max(list.slots.saturating_mul(code.slot_bytes));
-        let levels = list.levels.iter().map(|level| self.hold(level.clone())).collect::<Result<_>>()?;
         let rows = self.binding.count(sets, sets.map(map).from)? + self.binding.count(sets, sets.map(map).to)?;
         Ok(Launch::Kernel { code, words, rows, work: Some((list, levels)) })
     }

@@ -69,6 +69,11 @@ pub(crate) trait Runnable: Send + Sync {
     /// The graph that is run, from which the caller learns what it must be given.
     fn goal(&self) -> (&crate::ir::Ir, &[crate::ir::NodeId]);
 
+    /// Builds the adjacency and work lists that a call with this binding will need, on the device.
+    fn warm(&self, _: &Binding) -> Result<()> {
+        Ok(())
+    }
+
     /// Runs the main or the late phase, and returns that phase's results.
     fn run(&self, phase: Phase, call: &mut Call) -> Result<Vec<Memory>>;
 }

@@ -128,6 +128,6 @@ fn append(path: &PathBuf, stacks: &BTreeMap<String, Duration>) {
     }
 }
 
-pub(crate) fn folded(stacks: &BTreeMap<String, Duration>) -> String {
+fn folded(stacks: &BTreeMap<String, Duration>) -> String {
     stacks.iter().map(|(stack, time)| format!("{stack} {}\n", (time.as_nanos() + 500) / 1000)).collect()
 }

@@ -35,6 +35,13 @@ pub struct Neighbor<'t> {
     pub(super) each: Loop,
 }
 
+/// Whether two handles are the same set.
+impl PartialEq for Vertices<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.set == other.set
+    }
+}
+
 macro_rules! inputs {
     ($set:ident, $row:literal) => {
         impl<'t> $set<'t> {

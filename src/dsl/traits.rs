@@ -23,6 +23,9 @@ pub trait Items<'t>: sealed::Items<'t> {}
 pub trait Ends<'t>: sealed::Ends<'t> {
     /// The tables to read at the source and at the destination.
     fn ends(self) -> (Value<'t>, Value<'t>);
+
+    /// Whether the two ends were given separately.
+    fn is_pair(&self) -> bool;
 }
 
 pub(super) mod sealed {
@@ -68,12 +71,20 @@ impl<'t> Ends<'t> for Value<'t> {
     fn ends(self) -> (Value<'t>, Value<'t>) {
         (self, self)
     }
+
+    fn is_pair(&self) -> bool {
+        false
+    }
 }
 
 impl<'t> sealed::Ends<'t> for (Value<'t>, Value<'t>) {}
 impl<'t> Ends<'t> for (Value<'t>, Value<'t>) {
     fn ends(self) -> Self {
         self
+    }
+
+    fn is_pair(&self) -> bool {
+        true
     }
 }
 

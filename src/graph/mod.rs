@@ -2,9 +2,16 @@
 //!
 //! Invariant: every index is checked when its map is built, so kernels may trust it. Nothing here knows a device.
 
+mod batch;
 mod binding;
 mod index_map;
+mod loader;
+mod sample;
 mod work;
+
+pub use batch::Batch;
+pub use loader::Loader;
+pub use sample::{Sample, Sampler};
 
 pub(crate) use binding::Binding;
 pub(crate) use index_map::{IndexMap, Indices, NONE};

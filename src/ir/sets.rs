@@ -118,10 +118,6 @@ impl Sets {
         self.sets.len()
     }
 
-    pub fn map_count(&self) -> usize {
-        self.maps.len()
-    }
-
     pub fn set(&self, set: SetId) -> &SetKind {
         &self.sets[set.index()]
     }

@@ -34,6 +34,11 @@ impl Inputs {
         self
     }
 
+    pub(super) fn require(&self, name: &str) -> Result<&Tensor> {
+        let missing = || Error::input(format!("the input {name:?} is missing"));
+        self.get(name).ok_or_else(|| missing().help(format!("add `.tensor({name:?}, &tensor)`")))
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<&Tensor> {
         self.tensors.get(name)
     }

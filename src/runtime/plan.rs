@@ -1,6 +1,6 @@
 //! One choice of results, compiled once for each device, and the ways to look at it.
 
-use super::inputs::check_tensor;
+use super::inputs::{Interface, check_tensor};
 use super::{Device, Inputs, State, Tensor};
 use crate::backend::cpu::Processor;
 use crate::backend::{Call, Memory, Runnable, Source, lock};
@@ -27,6 +27,7 @@ pub struct Plan {
 /// Results of a traced graph that are asked for together.
 pub(super) struct Request {
     ir: Arc<Ir>,
+    interface: Arc<Interface>,
     pub results: Vec<Wanted>,
     /// How many of them a forward call gives.
     pub early: usize,
@@ -54,8 +55,24 @@ pub(super) struct Prepared {
 }
 
 impl Request {
-    pub fn new(ir: Arc<Ir>, results: Vec<Wanted>, early: usize, training: bool, rewrites: Rewrites) -> Arc<Self> {
-        Arc::new(Self { ir, results, early, training, rewrites, schedule: OnceLock::new(), prepared: Mutex::default() })
+    pub fn new(
+        ir: Arc<Ir>,
+        interface: Arc<Interface>,
+        results: Vec<Wanted>,
+        early: usize,
+        training: bool,
+        rewrites: Rewrites,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            ir,
+            interface,
+            results,
+            early,
+            training,
+            rewrites,
+            schedule: OnceLock::new(),
+            prepared: Mutex::default(),
+        })
     }
 
     pub fn plan(self: &Arc<Self>) -> Result<Plan> {
@@ -141,19 +158,13 @@ impl Prepared {
     }
 
     /// Finds everything that is needed among checked inputs and the state. Leaves from `given` on are the caller's job.
-    pub fn call(&self, mut binding: Binding, inputs: &Inputs, state: &State, given: usize) -> Result<Call> {
+    pub fn call(&self, binding: Binding, inputs: &Inputs, state: &State, given: usize) -> Result<Call> {
         let ir = self.runnable.goal().0;
-        let input = |leaf: LeafId| {
-            let name = &ir.leaf(leaf).name;
-            inputs.get(name).ok_or_else(|| {
-                Error::input(format!("the input {name:?} is missing")).help(format!("add `.tensor({name:?}, &tensor)`"))
-            })
-        };
         let mut leaves = vec![None; ir.declared.leaves.len()];
         for &id in self.leaves.iter().filter(|leaf| leaf.index() < given) {
             let leaf = ir.leaf(id);
             let tensor = match (leaf.role, state.entries.get(&leaf.name)) {
-                (Role::Input | Role::Ids(_), _) => input(id)?.clone(),
+                (Role::Input | Role::Ids(_), _) => inputs.require(&leaf.name)?.clone(),
                 (_, Some((_, tensor))) => {
                     check_tensor(leaf, tensor, &state.device)
                         .map_err(|error| error.context(format_args!("the state's {:?}", leaf.name)))?;
@@ -170,12 +181,18 @@ impl Prepared {
             };
             leaves[id.index()] = Some(tensor.memory().clone());
         }
+        Ok(Call { binding: self.complete(binding, inputs)?, leaves, ..Call::default() })
+    }
+
+    /// Adds the ids that serve as maps, and checks that each graph and count that is needed is known.
+    fn complete(&self, mut binding: Binding, inputs: &Inputs) -> Result<Binding> {
+        let ir = self.runnable.goal().0;
         for &(leaf, bound) in &self.ids {
-            binding.ids.push((leaf, input(leaf)?.as_map(bound)?));
+            binding.ids.push((leaf, inputs.require(&ir.leaf(leaf).name)?.as_map(bound)?));
         }
         self.graphs.iter().try_for_each(|&edges| binding.graph(ir.sets(), edges).map(drop))?;
         self.sets.iter().try_for_each(|&set| binding.count(ir.sets(), set).map(drop))?;
-        Ok(Call { binding, leaves, ..Call::default() })
+        Ok(binding)
     }
 }
 
@@ -183,6 +200,15 @@ impl Plan {
     /// Builds the kernels for a device now, rather than in the first call.
     pub fn compile(&self, device: &Device) -> Result<()> {
         self.request.prepared(device).map(drop)
+    }
+
+    /// Checks inputs, and sorts their graphs and copies them to the device as this plan's calls will need.
+    ///
+    /// A call does this itself, once a graph. A loader calls it ahead, while the device works on the last batch.
+    pub fn prepare(&self, device: &Device, inputs: &Inputs) -> Result<()> {
+        let Request { ir, interface, .. } = &*self.request;
+        let (binding, prepared) = (interface.bind(&ir.declared, inputs, device)?, self.request.prepared(device)?);
+        prepared.runnable.warm(&prepared.complete(binding, inputs)?)
     }
 
     /// The number of generated kernels, sweeps included.

@@ -21,7 +21,7 @@ pub struct Program(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
     pub ir: Arc<Ir>,
-    pub interface: Interface,
+    pub interface: Arc<Interface>,
     pub rewrites: Rewrites,
     outputs: Vec<Wanted>,
     /// What a step computes besides its outputs: the numbers that must be finite, and the next state.
@@ -99,7 +99,7 @@ impl Program {
             .map(|output| Wanted { name: output.name, node: output.node, dtype: output.dtype })
             .collect();
         let checks = checks.into_iter().map(|(name, node)| Wanted { name, node, dtype: ir.declared.real }).collect();
-        let (interface, requests) = (Interface::of(&ir.declared), Mutex::default());
+        let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Mutex::default());
         Ok(Self(Arc::new(Inner {
             ir: Arc::new(ir),
             interface,
@@ -173,7 +173,7 @@ impl Program {
     pub fn with_rewrites(&self, bits: u32) -> Self {
         let Inner { ir, outputs, checks, assigns, .. } = &*self.0;
         let (ir, outputs, checks, assigns) = (ir.clone(), outputs.clone(), checks.clone(), assigns.clone());
-        let (interface, requests) = (Interface::of(&ir.declared), Mutex::default());
+        let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Mutex::default());
         Self(Arc::new(Inner { ir, interface, rewrites: Rewrites(bits), outputs, checks, assigns, requests }))
     }
 
@@ -217,7 +217,7 @@ impl Program {
                 results.extend(checks.iter().cloned().chain(assigns.iter().map(next)));
             }
             let early = results.len();
-            Request::new(ir.clone(), results, early, is_step, *rewrites)
+            Request::new(ir.clone(), self.0.interface.clone(), results, early, is_step, *rewrites)
         };
         Ok(lock(requests).entry((is_step, positions)).or_insert_with_key(make).clone())
     }

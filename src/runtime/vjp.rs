@@ -96,8 +96,16 @@ impl Program {
         }
         let cotangents = ir.declared.leaves[self.0.ir.declared.leaves.len()..].into();
         let ir = Arc::new(ir);
-        let requests = [false, true]
-            .map(|training| Request::new(ir.clone(), results.clone(), outputs.len(), training, self.0.rewrites));
+        let requests = [false, true].map(|training| {
+            Request::new(
+                ir.clone(),
+                self.0.interface.clone(),
+                results.clone(),
+                outputs.len(),
+                training,
+                self.0.rewrites,
+            )
+        });
         Ok(Vjp { program: self.clone(), requests, cotangents })
     }
 }
@@ -147,7 +155,10 @@ impl Pullback {
             match call.binding.count(sets, leaf.ty.set)? {
                 wanted if wanted == rows => *memory = Some(tensor.memory().clone()),
                 wanted => {
-                    return Err(Error::input(format!("the {} has {rows} rows, but the output has {wanted}", leaf.name)));
+                    return Err(Error::input(format!(
+                        "the {} has {rows} rows, but the output has {wanted}",
+                        leaf.name
+                    )));
                 }
             }
         }

@@ -1,0 +1,77 @@
+//! Prepares mini-batches in the background.
+
+use super::{Sample, Sampler};
+use crate::base::hash::Stream;
+use crate::base::{Error, Result};
+use std::ops::Range;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread::JoinHandle;
+
+/// How many finished batches may wait.
+const AHEAD: usize = 2;
+
+/// Batches that another thread samples and prepares while the caller trains. Dropping it stops that thread.
+///
+/// Each pass over the targets shuffles them anew. Batch `n` follows from the seed and `n` alone, so a run can resume
+/// at any batch.
+pub struct Loader<T> {
+    batches: Option<Receiver<Result<T>>>,
+    worker: Option<JoinHandle<()>>,
+}
+
+impl Sampler {
+    /// Starts loading the batches with these `numbers`. A pass has `targets.len().div_ceil(batch_size)` of them.
+    ///
+    /// `prepare` runs in the background on each batch's targets and sample: gather features and call
+    /// [`Plan::prepare`](crate::Plan::prepare) there.
+    pub fn loader<T: Send + 'static>(
+        &self,
+        targets: &[usize],
+        batch_size: usize,
+        seed: u64,
+        numbers: Range<u64>,
+        prepare: impl Fn(&[usize], Sample) -> Result<T> + Send + 'static,
+    ) -> Result<Loader<T>> {
+        if batch_size == 0 || targets.is_empty() {
+            return Err(Error::input(format!("cannot make batches of {batch_size} from {} targets", targets.len())));
+        }
+        let (sampler, targets, (sender, batches)) = (self.clone(), targets.to_vec(), sync_channel(AHEAD));
+        let work = move || {
+            let (per_pass, mut shuffled) = (targets.len().div_ceil(batch_size) as u64, Vec::new());
+            for number in numbers {
+                if shuffled.is_empty() || number % per_pass == 0 {
+                    shuffled.clone_from(&targets);
+                    Stream::new(seed, "shuffle").fork(number / per_pass).shuffle(&mut shuffled);
+                }
+                let batch = shuffled.chunks(batch_size).nth((number % per_pass) as usize).unwrap_or_default();
+                let sample = sampler.sample(batch, Stream::new(seed, "batch").fork(number).bits());
+                if sender.send(sample.and_then(|sample| prepare(batch, sample))).is_err() {
+                    return;
+                }
+            }
+        };
+        let worker = std::thread::Builder::new().name("sunstar-loader".into()).spawn(work);
+        let worker = worker.map_err(|cause| Error::device(format!("cannot start the loader's thread: {cause}")))?;
+        Ok(Loader { batches: Some(batches), worker: Some(worker) })
+    }
+}
+
+impl<T> Iterator for Loader<T> {
+    type Item = Result<T>;
+
+    fn next(&mut self) -> Option<Result<T>> {
+        let next = self.batches.as_ref()?.recv().ok();
+        // A panic in the caller's `prepare` must not look like the end of the data.
+        if let Some(Err(panic)) = self.worker.take_if(|_| next.is_none()).map(JoinHandle::join) {
+            std::panic::resume_unwind(panic);
+        }
+        next
+    }
+}
+
+impl<T> Drop for Loader<T> {
+    fn drop(&mut self) {
+        self.batches = None;
+        _ = self.worker.take().map(JoinHandle::join);
+    }
+}

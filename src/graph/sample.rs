@@ -1,0 +1,121 @@
+//! Samples neighbourhoods for mini-batches.
+//!
+//! Invariant: a vertex's draws follow from the seed, the hop and the vertex, so threads never change a sample.
+
+use super::{Graph, NONE, check_count};
+use crate::base::hash::Stream;
+use crate::base::{Error, Result};
+use rayon::prelude::*;
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// The destinations that one thread samples at a time.
+const CHUNK: usize = 2048;
+
+/// Draws a bounded number of each vertex's in-edges, without replacement, hop by hop. A clone is cheap.
+#[derive(Clone)]
+pub struct Sampler {
+    graph: Graph,
+    fanouts: Arc<[usize]>,
+    /// Arrays with [`NONE`] for each vertex, kept between calls so that a sample costs only its own size.
+    spare_places: Arc<Mutex<Vec<Vec<u32>>>>,
+}
+
+/// The part of a graph that some targets' outputs depend on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The vertex of the whole graph that each source of the first block is. The targets come first.
+    pub vertices: Vec<usize>,
+    /// A graph for each layer, in their order. Its destinations are its first sources, and the next one's sources.
+    pub blocks: Vec<Graph>,
+    whole: Graph,
+    /// Where each block's edges are among the whole graph's, sorted by destination.
+    positions: Vec<Vec<u32>>,
+}
+
+impl Sample {
+    /// The edge of the whole graph that each edge of a block is, for taking rows of edge features.
+    pub fn edge_ids(&self, block: usize) -> Option<Vec<usize>> {
+        let order = self.whole.dst().order();
+        Some(self.positions.get(block)?.iter().map(|&position| order[position as usize] as usize).collect())
+    }
+}
+
+impl Sampler {
+    /// A sampler that keeps at most `fanouts[layer]` in-edges of a vertex. `usize::MAX` keeps all.
+    pub fn new(graph: &Graph, fanouts: impl AsRef<[usize]>) -> Self {
+        Self { graph: graph.clone(), fanouts: fanouts.as_ref().into(), spare_places: Arc::default() }
+    }
+
+    /// The blocks that lead to `targets`. The same seed gives the same sample.
+    pub fn sample(&self, targets: &[usize], seed: u64) -> Result<Sample> {
+        let count = self.graph.source_count();
+        if count != self.graph.destination_count() {
+            return Err(Error::input(format!("cannot sample a bipartite graph: {:?}", self.graph)));
+        } else if let Some(at) = targets.iter().position(|&target| target >= count) {
+            return Err(Error::input(format!("target {at} is vertex {}, but there are {count} vertices", targets[at])));
+        }
+        check_count(targets.len() + count, "targets and vertices")?;
+        let spare = || self.spare_places.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut places = spare().pop().unwrap_or_else(|| vec![NONE; count]);
+        let mut sample =
+            Sample { vertices: targets.to_vec(), blocks: Vec::new(), whole: self.graph.clone(), positions: Vec::new() };
+        (0..targets.len()).rev().for_each(|at| places[targets[at]] = at as u32);
+        for (layer, &fanout) in self.fanouts.iter().enumerate().rev() {
+            let destinations = sample.vertices.len();
+            let [dst, positions, mut src] =
+                self.draw(&sample.vertices, fanout, &Stream::new(seed, "sample").fork(layer as u64));
+            check_count(src.len(), "edges")?;
+            for source in &mut src {
+                let place = &mut places[*source as usize];
+                if *place == NONE {
+                    *place = sample.vertices.len() as u32;
+                    sample.vertices.push(*source as usize);
+                }
+                *source = *place;
+            }
+            sample.blocks.insert(0, Graph::from_checked(sample.vertices.len(), destinations, src, dst));
+            sample.positions.insert(0, positions);
+        }
+        sample.vertices.iter().for_each(|&vertex| places[vertex] = NONE);
+        spare().push(places);
+        Ok(sample)
+    }
+
+    /// For each edge drawn: its destination's place in `vertices`, its position, and its source in the whole graph.
+    fn draw(&self, vertices: &[usize], fanout: usize, stream: &Stream) -> [Vec<u32>; 3] {
+        let (offsets, sources) = (self.graph.dst().offsets(), self.graph.dst().column(self.graph.src()));
+        let draw_chunk = |(chunk, vertices): (usize, &[usize])| {
+            let (mut dst, mut positions) = (Vec::new(), Vec::new());
+            for (place, &vertex) in (chunk * CHUNK..).zip(vertices) {
+                choose(offsets[vertex]..offsets[vertex + 1], fanout, &mut stream.fork(vertex as u64), &mut positions);
+                dst.resize(positions.len(), place as u32);
+            }
+            // In a loop of their own, the cache misses overlap.
+            let src = positions.iter().map(|&position| sources[position as usize]).collect();
+            [dst, positions, src]
+        };
+        let chunks: Vec<[Vec<u32>; 3]> = vertices.par_chunks(CHUNK).enumerate().map(draw_chunk).collect();
+        [0, 1, 2].map(|part| chunks.iter().map(|chunk| &chunk[part][..]).collect::<Vec<_>>().concat())
+    }
+}
+
+/// Adds `count` distinct members of `range`, or all of them, to `chosen`.
+fn choose(range: std::ops::Range<u32>, count: usize, stream: &mut Stream, chosen: &mut Vec<u32>) {
+    let (first, size) = (chosen.len(), range.len());
+    if count >= size {
+        chosen.extend(range);
+    } else if count * count <= 16 * size {
+        // Floyd's method, whose time does not depend on the size.
+        for last in size - count..size {
+            let drawn = range.start + stream.below(last + 1) as u32;
+            chosen.push(if chosen[first..].contains(&drawn) { range.start + last as u32 } else { drawn });
+        }
+    } else {
+        for (seen, member) in range.enumerate() {
+            if stream.below(size - seen) < count - (chosen.len() - first) {
+                chosen.push(member);
+            }
+        }
+    }
+}

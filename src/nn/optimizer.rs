@@ -1,0 +1,181 @@
+//! Optimisers, with PyTorch's arithmetic. Each is a function that calls `params`, `grad` and `assign`.
+
+use crate::{DType, Init, Operand, Scope, Value};
+use std::rc::Rc;
+
+/// What all optimisers have.
+#[derive(Clone)]
+struct Descent<'t> {
+    /// Multiplies by the learning rate, which is a number or a value.
+    times_rate: Rc<dyn Fn(Value<'t>) -> Value<'t> + 't>,
+    weight_decay: f64,
+    clip_norm: Option<f64>,
+    clip_value: Option<f64>,
+}
+
+impl<'t> Descent<'t> {
+    fn new(rate: impl Operand<'t> + 't, weight_decay: f64) -> Self {
+        Self { times_rate: Rc::new(move |x| x * rate), weight_decay, clip_norm: None, clip_value: None }
+    }
+
+    /// Each parameter under `p`, with its name and its clipped gradient.
+    #[track_caller]
+    fn gradients(&self, p: Scope<'t>, loss: Value<'t>) -> Vec<(String, Value<'t>, Value<'t>)> {
+        p.require_finite("the loss", loss);
+        let mut all: Vec<_> = p.params().into_iter().map(|(name, weight)| (name, weight, loss.grad(weight))).collect();
+        if all.is_empty() {
+            p.fail("there is no parameter to train under this scope; call the optimiser after the layers");
+        }
+        if let Some(limit) = self.clip_value {
+            all.iter_mut().for_each(|(.., gradient)| *gradient = gradient.clamp(-limit, limit));
+        }
+        let squares = all.iter().map(|(.., gradient)| gradient.square().flatten().sum(0));
+        if let Some((limit, squares)) = self.clip_norm.and_then(|limit| Some((limit, squares.reduce(|a, b| a + b)?))) {
+            let scale = (limit / (squares.sqrt() + 1e-6)).minimum(1.0);
+            all.iter_mut().for_each(|(.., gradient)| *gradient = *gradient * scale);
+        }
+        all
+    }
+
+    fn decayed(&self, gradient: Value<'t>, weight: Value<'t>) -> Value<'t> {
+        if self.weight_decay == 0.0 { gradient } else { gradient + weight * self.weight_decay }
+    }
+}
+
+/// A slot shaped like a weight. Half precision would lose the small terms that a slot is there to add up.
+fn slot<'t>(p: Scope<'t>, name: &str, part: &str, weight: Value<'t>) -> Value<'t> {
+    let dtype = if weight.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+    p.with_dtype(dtype).slot(&format!("{name}.{part}"), weight.shape(), Init::Const(0.0))
+}
+
+macro_rules! descent_options {
+    () => {
+        /// The weight decay.
+        pub fn weight_decay(mut self, weight_decay: f64) -> Self {
+            self.descent.weight_decay = weight_decay;
+            self
+        }
+
+        /// Scales the gradients down if, all taken as one vector, they are longer than `limit`.
+        pub fn clip_norm(mut self, limit: f64) -> Self {
+            self.descent.clip_norm = Some(limit);
+            self
+        }
+
+        /// Clamps each element of a gradient to within `limit` of 0.
+        pub fn clip_value(mut self, limit: f64) -> Self {
+            self.descent.clip_value = Some(limit);
+            self
+        }
+    };
+}
+
+/// Gradient descent, with momentum if asked.
+#[derive(Clone)]
+#[must_use]
+pub struct Sgd<'t> {
+    descent: Descent<'t>,
+    momentum: f64,
+    nesterov: bool,
+}
+
+impl<'t> Sgd<'t> {
+    /// Plain descent at this rate, which may be an input.
+    pub fn new(rate: impl Operand<'t> + 't) -> Self {
+        Self { descent: Descent::new(rate, 0.0), momentum: 0.0, nesterov: false }
+    }
+
+    descent_options!();
+    options! {
+        /// The share of the last step that is kept.
+        momentum: f64;
+        /// Whether the momentum is Nesterov's.
+        nesterov: bool;
+    }
+
+    /// Makes each step train all parameters under `p` on `loss`, and fail if that is not finite.
+    #[track_caller]
+    pub fn minimize(self, p: Scope<'t>, loss: Value<'t>) {
+        for (name, weight, gradient) in self.descent.gradients(p, loss) {
+            let mut direction = self.descent.decayed(gradient, weight);
+            if self.momentum != 0.0 {
+                let kept = slot(p, &name, "momentum_buffer", weight);
+                let velocity = kept * self.momentum + direction;
+                p.assign(kept, velocity);
+                direction = if self.nesterov { direction + velocity * self.momentum } else { velocity };
+            }
+            p.assign(weight, weight - (self.descent.times_rate)(direction));
+        }
+    }
+}
+
+macro_rules! adam {
+    ($(#[$doc:meta])* $name:ident, $weight_decay:literal, $decoupled:literal) => {
+        $(#[$doc])*
+        #[derive(Clone)]
+        #[must_use]
+        pub struct $name<'t> {
+            descent: Descent<'t>,
+            betas: (f64, f64),
+            eps: f64,
+        }
+
+        impl<'t> $name<'t> {
+            /// The optimiser at this rate, which may be an input.
+            pub fn new(rate: impl Operand<'t> + 't) -> Self {
+                Self { descent: Descent::new(rate, $weight_decay), betas: (0.9, 0.999), eps: 1e-8 }
+            }
+
+            descent_options!();
+            options! {
+                /// The decay of the gradients' mean and of their squares': by default 0.9 and 0.999.
+                betas: (f64, f64);
+                /// What keeps the divisor from 0: by default 1e-8.
+                eps: f64;
+            }
+
+            /// Makes each step train all parameters under `p` on `loss`, and fail if that is not finite.
+            #[track_caller]
+            pub fn minimize(self, p: Scope<'t>, loss: Value<'t>) {
+                adam(&self.descent, self.betas, self.eps, $decoupled, p, loss);
+            }
+        }
+    };
+}
+
+adam! {
+    /// Adam (Kingma and Ba, 2015). Weight decay, by default none, is added to the gradient.
+    Adam, 0.0, false
+}
+
+adam! {
+    /// AdamW (Loshchilov and Hutter, 2019). Weight decay, by default 0.01, shrinks the weights directly.
+    AdamW, 0.01, true
+}
+
+#[track_caller]
+fn adam<'t>(descent: &Descent<'t>, betas: (f64, f64), eps: f64, decoupled: bool, p: Scope<'t>, loss: Value<'t>) {
+    if ![betas.0, betas.1].iter().all(|beta| (0.0..1.0).contains(beta)) {
+        p.fail(format!("Adam's betas are {betas:?}, but each must be at least 0 and less than 1"));
+    }
+    let taken = p.with_dtype(DType::F32).slot("adam.step", [1], Init::Const(0.0));
+    let step = taken + 1.0;
+    p.assign(taken, step);
+    // 1 - beta^step, without the cancellation.
+    let [first, second] = [betas.0, betas.1].map(|beta| -(step * beta.ln()).exp_m1());
+    for (name, weight, gradient) in descent.gradients(p, loss) {
+        let gradient = if decoupled { gradient } else { descent.decayed(gradient, weight) };
+        let average = |part, beta: f64, x: Value<'t>| {
+            let kept = slot(p, &name, part, weight);
+            let next = kept * beta + x * (1.0 - beta);
+            p.assign(kept, next);
+            next
+        };
+        let (mean, square) = (average("exp_avg", betas.0, gradient), average("exp_avg_sq", betas.1, gradient.square()));
+        let direction = mean / first / ((square / second).sqrt() + eps);
+        p.assign(
+            weight,
+            weight - (descent.times_rate)(if decoupled { descent.decayed(direction, weight) } else { direction }),
+        );
+    }
+}

@@ -1,0 +1,61 @@
+//! The layer for graphs whose edges have types.
+
+use super::biased;
+use crate::{Edges, Ends, Init, Scope, Value};
+
+/// R-GCN (Schlichtkrull et al., 2018): for each relation, the mean of its neighbours times its own matrix.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct RgcnConv<'t> {
+    width: usize,
+    edge_type: Value<'t>,
+    num_bases: Option<usize>,
+    mean: bool,
+    root_weight: bool,
+    bias: bool,
+}
+
+impl<'t> RgcnConv<'t> {
+    /// A layer to `width` features. `edge_type` holds each edge's relation, as ids whose bound counts the relations.
+    pub fn new(width: usize, edge_type: Value<'t>) -> Self {
+        Self { width, edge_type, num_bases: None, mean: true, root_weight: true, bias: true }
+    }
+
+    options! {
+        /// Makes each relation's matrix a mixture, `comp`, of this many.
+        num_bases: usize => Some;
+        /// Whether a relation's neighbours are averaged, as by default, or summed.
+        mean: bool;
+        /// Whether a vertex's own features are added, through `root`, as by default.
+        root_weight: bool;
+        /// Whether there is a bias. By default there is.
+        bias: bool;
+    }
+
+    /// Declares the parameters under `p`, and applies the layer.
+    #[track_caller]
+    pub fn apply(self, p: Scope<'t>, g: Edges<'t>, x: impl Ends<'t>) -> Value<'t> {
+        let ((src, dst), kind) = (x.ends(), self.edge_type);
+        let relations = kind.one_hot().width();
+        let mut weight =
+            p.param("weight", [self.num_bases.unwrap_or(relations), src.width(), self.width], Init::Glorot);
+        if let Some(bases) = self.num_bases {
+            let mixed = p
+                .param("comp", [relations, bases], Init::Glorot)
+                .matmul(weight.reshape([bases, src.width() * self.width]));
+            weight = mixed.reshape([relations, src.width(), self.width]);
+        }
+        let mut y = g.update(|v| {
+            let counts = v.in_neighbors().map(|u| u.edge(kind).one_hot()).sum();
+            let message = |u: crate::Neighbor<'t>| {
+                let product = u.get(src).matmul(weight.pick(u.edge(kind)));
+                if self.mean { product / counts.pick(u.edge(kind)) } else { product }
+            };
+            v.in_neighbors().map(message).sum()
+        });
+        if self.root_weight {
+            y = y + g.dst().get(dst).matmul(p.param("root", [dst.width(), self.width], Init::Glorot));
+        }
+        biased(p, y, self.bias)
+    }
+}
