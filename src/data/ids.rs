@@ -24,10 +24,10 @@ pub enum Ids {
 /// Ids at eight bytes each, plus their text.
 #[derive(Clone, Default)]
 pub struct IdList {
-    /// A number, or [`TEXT`] plus an index into `ends`.
+    /// A number, or [`TEXT`] plus an offset into `text`.
     items: Vec<u64>,
+    /// Each id with a NUL after it, which spares a look-up the cache miss on a table of lengths.
     text: String,
-    ends: Vec<usize>,
 }
 
 /// Numbers distinct ids in the order they are met.
@@ -98,8 +98,10 @@ impl IdList {
     pub fn get(&self, index: usize) -> Id<'_> {
         match self.items[index].checked_sub(TEXT).map(|text| text as usize) {
             None => Id::Number(self.items[index]),
-            Some(0) => Id::Text(&self.text[..self.ends[0]]),
-            Some(text) => Id::Text(&self.text[self.ends[text - 1]..self.ends[text]]),
+            Some(start) => {
+                let rest = &self.text[start..];
+                Id::Text(&rest[..rest.bytes().take_while(|&byte| byte != 0).count()])
+            }
         }
     }
 
@@ -111,16 +113,20 @@ impl IdList {
         match id {
             Id::Number(number) => self.items.push(number),
             Id::Text(text) => {
-                self.items.push(TEXT + self.ends.len() as u64);
-                self.text.push_str(text);
-                self.ends.push(self.text.len());
+                self.items.push(TEXT + self.text.len() as u64);
+                self.text.extend([text, "\0"]);
             }
         }
     }
 
+    pub fn clear(&mut self) {
+        self.items.clear();
+        self.text.clear();
+    }
+
     /// If all ids are numbers, sorts them and returns where each went.
     pub fn sort(&mut self) -> Option<Vec<u32>> {
-        if !self.ends.is_empty() {
+        if !self.text.is_empty() {
             return None;
         }
         let mut order: Vec<u32> = (0..self.len() as u32).collect();
@@ -143,6 +149,24 @@ impl Numbering {
 
     pub fn find(&self, id: Id) -> Option<u32> {
         self.table.find(self.hasher.hash_one(id), |&index| self.list.get(index as usize) == id).copied()
+    }
+
+    /// [`Numbering::find`] for many ids. Each step that misses the cache is a tight loop, so that the misses overlap.
+    pub fn find_all(&self, ids: &IdList) -> Vec<Option<u32>> {
+        let hashes: Vec<u64> = ids.iter().map(|id| self.hasher.hash_one(id)).collect();
+        let slots: Vec<Option<&u32>> = hashes.iter().map(|&hash| self.table.find(hash, |_| true)).collect();
+        let mut found: Vec<Option<u32>> = slots.iter().map(|slot| slot.copied()).collect();
+        let items: Vec<u64> = found.iter().flatten().map(|&index| self.list.items[index as usize]).collect();
+        let first_bytes =
+            items.iter().filter_map(|item| self.list.text.as_bytes().get(item.checked_sub(TEXT)? as usize));
+        std::hint::black_box(first_bytes.fold(0, |all, byte| all | byte));
+        // So far only a few bits of each hash have been compared.
+        for (candidate, id) in found.iter_mut().zip(ids.iter()) {
+            if candidate.is_some_and(|index| self.list.get(index as usize) != id) {
+                *candidate = self.find(id);
+            }
+        }
+        found
     }
 
     /// The number of `id`, and whether it is new. The caller keeps the count within 32 bits.

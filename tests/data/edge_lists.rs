@@ -43,6 +43,12 @@ fn a_list_of_numbers_reads_alike_however_it_is_saved() {
 }
 
 #[test]
+fn many_ids_are_told_apart() {
+    let edges = |glue: &str| (0..5000).map(|n| format!("v{}{glue}v{}", n * 7 % 3001, n % 2003 + 1)).collect::<Vec<_>>();
+    check(&Reader::new(), edges(",").join("\n"), &edges(">").join(" "));
+}
+
+#[test]
 fn names_read_alike_in_every_encoding() {
     let text = "source,target\r\nZoë Ng,\"Lee, Al\"\r\n\"Lee, Al\",1984\r\n";
     let marked = format!("\u{feff}{text}");
@@ -106,6 +112,7 @@ fn each_ambiguity_names_an_option_that_settles_it() {
             "1>2=5 2>3=6",
         ),
         ("n,p,q\n0,5,6\n1,6,7\n", "line 2: ...--source-column", ends("P", "q"), "5>6 6>7"),
+        ("time,p,q\n9,5,6\n4,6,7\n", "line 2: ...--source-column", ends("p", "q"), "5>6 6>7"),
         ("graph_id,src,dst\n0,0,1\n1,0,1\n", "graph_id...--source-column", ends("src", "dst"), "0>1 0>1"),
         ("src,dst,dst\n1,2,3\n", "two columns are called \"dst\"", ends("1", "3"), "1>3"),
         ("a:b\nb:c\n", "line 1: ...--separator", new().separator(':'), "a>b b>c"),
@@ -123,6 +130,7 @@ fn broken_rows_get_their_line() {
         ("0 1\r1 2\r\r2\r", "graph, line 4: 2 fields are expected, but it has 1"),
         ("0,1\r\n1,2\r\n2,3,4\r\n", "line 3: 2 fields are expected, but it has 3"),
         ("9\n0 1\n1 2\n", "line 1: ...does not count the 2 edges"),
+        ("1 2\n2 3 0.5\n3 1 0.1\n", "line 1: it has 2 fields, not 3"),
         ("0 1\n1 -1\n", "line 2: the id \"-1\" is not a whole number"),
         ("0 1\n1 2.5\n", "line 2: the id \"2.5\""),
         ("7;1.007\n1.007;2.007\n", "line 1: the id \"1.007\""),

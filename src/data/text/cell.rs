@@ -39,7 +39,7 @@ pub fn flag(text: &str) -> Option<bool> {
 
 /// Whether this is one of the usual ways to write "no value".
 pub fn is_missing(text: &str) -> bool {
-    ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?", "-"].iter().any(|mark| text.eq_ignore_ascii_case(mark))
+    ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"].iter().any(|mark| text.eq_ignore_ascii_case(mark))
 }
 
 /// Whether this starts with what a spreadsheet leaves of a formula that failed, which looks like a comment.

@@ -35,9 +35,13 @@ pub fn are_counts(entry: &Entry, line: u64, [vertices, edges]: [u64; 2], rest: &
 /// Checks the `rows` that were read against a line of counts that is too wide or narrow for an edge.
 pub fn check_line(table: &Table, rows: u64, ids: u64, notes: &mut Vec<String>) -> Result<()> {
     let Some((line, counts)) = &table.layout.counts else { return Ok(()) };
-    if !matches!(counts[..], [count] if count == rows || count == ids)
-        && !matches!(counts[..], [_, n] | [_, _, n] if n == rows)
-    {
+    let agrees = match counts[..] {
+        [count] => count == rows || count == ids,
+        [vertices, edges] => edges == rows && vertices >= ids,
+        [sources, destinations, edges] => edges == rows && sources.saturating_add(destinations) >= ids,
+        _ => false,
+    };
+    if !agrees {
         let (found, width) = (counts.len(), table.width());
         let cause = format!("it has {found} fields, not {width}, and it does not count the {rows} edges that follow");
         return Err(table.entry.error_at(*line, cause).help("if it is no edge, skip it with --header yes"));

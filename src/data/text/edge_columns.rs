@@ -91,11 +91,13 @@ fn guess_three(table: &Table, [a, b, c]: [usize; 3], of_triples: bool, notes: &m
     let triple = |ends, relation| EdgeColumns { ends, weight: None, relation: Some(relation) };
     let weighted = EdgeColumns { ends: [a, b], weight: Some(c), relation: None };
     let is_numbered = layout.is_running(a) && (layout.sample.len() >= RUN || layout.header.is_some()) && is_whole(c);
+    let has_other_names =
+        layout.header.as_ref().is_some_and(|header| !(names::is_id(&header[a]) && names::is_id(&header[b])));
     let (columns, meaning) = match [a, b, c].map(|column| layout.is_numeric(column)) {
         _ if is_dictionary => return Ok(weighted),
         // The first column may count the rows, and numbered triples look like weighted edges.
         [true, true, _] | [true, false, false] if is_numbered => return Err(unclear(table)),
-        [true, true, true] if of_triples => return Err(unclear(table)),
+        [true, true, true] if of_triples || has_other_names => return Err(unclear(table)),
         [true, false, true] => return Ok(triple([a, c], b)),
         [_, _, true] => (weighted, "weights"),
         [false, false, false] if meets_first(b) && !meets_first(c) => (triple([a, b], c), "relations"),

@@ -9,10 +9,13 @@ use super::vertex_table::VertexTable;
 use crate::base::{Error, Result};
 use crate::data::edges::Edges;
 use crate::data::entry::Entry;
-use crate::data::ids::{Id, Ids, Numbering};
+use crate::data::ids::{Id, IdList, Ids, Numbering};
 use crate::data::parts::Parts;
 use crate::data::{Reader, Split};
 use crate::graph::MAX_ROWS;
+
+/// Rows that are numbered together.
+const BATCH: usize = 256;
 
 /// Reads one list, or the parts of one that is split. With a vertex table, vertices are in the order of its rows.
 pub fn read(files: &[(&Entry, Option<Split>)], options: &Reader, vertices: Option<&VertexTable>) -> Result<Parts> {
@@ -65,6 +68,8 @@ fn hints(options: &Reader) -> Result<Hints> {
 #[derive(Default)]
 struct List {
     edges: Edges,
+    /// The ends and lines of rows that wait to be numbered together, which is several times faster.
+    pending: (IdList, Vec<u64>),
     ids: Numbering,
     relations: Numbering,
     /// How many of the ids came from the vertex table.
@@ -87,6 +92,7 @@ impl List {
         while let Some(row) = table.next()? {
             self.push(&row, columns)?;
         }
+        self.flush(table.entry);
         if let Some(counts) = suspect {
             if self.rest().map_or(Ok(false), |rest| counts::are_counts(table.entry, line, counts, &rest))? {
                 self.notes.push(table.entry.at(line, "taken as counts, not as an edge"));
@@ -94,6 +100,7 @@ impl List {
                 // An error about this row goes before one about a later row.
                 let later = self.first_unlisted.take();
                 self.push(&table.row(line, &first_row), columns)?;
+                self.flush(table.entry);
                 self.first_unlisted = self.first_unlisted.take().or(later);
                 self.edges.move_last_to_front();
             }
@@ -118,8 +125,13 @@ impl List {
         if self.edges.len().max(self.ids.list().len()) >= MAX_ROWS {
             return Err(row.error(format!("there are more edges or vertices than the limit of {MAX_ROWS}")));
         }
-        let (source, destination) = (self.vertex(row, columns.ends[0])?, self.vertex(row, columns.ends[1])?);
-        self.edges.push(source, destination);
+        for column in columns.ends {
+            self.pending.0.push(row.id(column)?);
+        }
+        self.pending.1.push(row.line);
+        if self.pending.1.len() == BATCH {
+            self.flush(row.entry);
+        }
         if let Some(column) = columns.weight {
             let text = row.text(column);
             let weight = if text.starts_with('{') { dictionary_weight(row, text)? } else { row.finite(column)? };
@@ -132,24 +144,35 @@ impl List {
         Ok(())
     }
 
-    fn vertex(&mut self, row: &Row, column: usize) -> Result<u32> {
-        let id = row.id(column)?;
-        let (vertex, is_new) = self.ids.insert(id);
-        if !is_new {
-            return Ok(vertex);
+    /// Numbers the pending ends and adds their edges.
+    fn flush(&mut self, entry: &Entry) {
+        let (mut ends, mut lines) = std::mem::take(&mut self.pending);
+        for (place, known) in self.ids.find_all(&ends).into_iter().enumerate() {
+            let vertex = known.unwrap_or_else(|| self.vertex(ends.get(place), entry, lines[place / 2]));
+            if place % 2 == 0 { &mut self.edges.src } else { &mut self.edges.dst }.push(vertex);
         }
-        let about = |remark: &str| format!("the id {} {remark}", cell::shown(row.text(column)));
-        self.first_unlisted.get_or_insert_with(|| row.error(about("is not in the vertex table")));
+        ends.clear();
+        lines.clear();
+        self.pending = (ends, lines);
+    }
+
+    fn vertex(&mut self, id: Id, entry: &Entry, line: u64) -> u32 {
+        let (vertex, is_new) = self.ids.insert(id);
+        let about = |remark: &str| format!("the id {} {remark}", cell::shown(&id.to_string()));
+        self.first_unlisted.get_or_insert_with(|| entry.error_at(line, about("is not in the vertex table")));
         if let Id::Text(text) = id
+            && is_new
             && !id.is_digits()
         {
             self.words.0 += usize::from(!cell::looks_numeric(text));
-            self.words.1.get_or_insert_with(|| row.error(about("is not a whole number from 0 up, as other ids are")));
+            self.words.1.get_or_insert_with(|| {
+                entry.error_at(line, about("is not a whole number from 0 up, as other ids are"))
+            });
             if cell::is_missing(text) {
-                self.notes.push(row.entry.at(row.line, about("is taken as a name, not as a missing value")));
+                self.notes.push(entry.at(line, about("is taken as a name, not as a missing value")));
             }
         }
-        Ok(vertex)
+        vertex
     }
 
     /// What the edges so far hold, if their ids are numbers.

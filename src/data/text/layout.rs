@@ -104,8 +104,14 @@ impl Layout {
         // Above rows of words with no header, a short line may as well be a broken row.
         let is_safe = narrow < self.sample.len()
             && (hints.header == Some(true) || narrow == wordy || is_header(&self.sample[narrow..]));
-        // Rows of words above a header are data, and the header is out of place, if they are as wide as the table.
-        let named = named.filter(|&at| hints.header != Some(false) && at <= narrow + 1);
+        // One row as wide as the table may be a title too, unless its words come again and so are ids.
+        let recurs =
+            |text: &str| self.sample[narrow + 1..].iter().any(|(_, row)| row.iter().any(|other| other == text));
+        let is_under_titles = |at: usize| {
+            at <= narrow
+                || (at == narrow + 1 && !self.sample[narrow].1.iter().any(|text| !text.is_empty() && recurs(text)))
+        };
+        let named = named.filter(|&at| hints.header != Some(false) && is_under_titles(at));
         let titles: Vec<_> = self.sample.drain(..named.unwrap_or(if is_safe { narrow } else { 0 })).collect();
         for (line, title) in titles {
             if named.is_none() && title.len() > 1 && title.iter().all(names::is_known) {

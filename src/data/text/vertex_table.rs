@@ -40,7 +40,7 @@ impl VertexTable {
         let sampled = columns.label.filter(|&column| table.layout.values(column).next().is_some());
         let mut has_numbers = sampled.map(|column| table.layout.is_numeric(column));
         let (mut ids, mut values, mut masks) = (Numbering::default(), Vec::new(), Masks::default());
-        let (mut numbers, mut words) = (Vec::new(), Vec::new());
+        let (mut numbers, mut words, mut mark) = (Vec::new(), Vec::new(), None);
         while let Some(row) = table.next()? {
             if ids.list().len() == MAX_ROWS {
                 return Err(row.error(format!("there are more vertices than the limit of {MAX_ROWS}")));
@@ -54,6 +54,11 @@ impl VertexTable {
             }
             if let Some(column) = columns.label {
                 let text = Some(row.text(column)).filter(|text| !cell::is_missing(text));
+                if text.is_none() && !row.text(column).is_empty() {
+                    mark.get_or_insert_with(|| {
+                        entry.at(row.line, format!("{:?} is taken as no label", row.text(column)))
+                    });
+                }
                 has_numbers = has_numbers.or(text.map(cell::looks_numeric));
                 if has_numbers != Some(false) {
                     numbers.push(class_number(&row, column)?);
@@ -67,6 +72,8 @@ impl VertexTable {
         if !table.layout.is_numeric(columns.id) {
             table.refuse_doubtful_comment()?;
         }
+        // Among words, `NA` could be a name.
+        notes.extend(mark.filter(|_| has_numbers == Some(false)));
         let labels =
             columns.label.map(|_| if has_numbers == Some(true) { ranked(numbers) } else { Labels::named(&words) });
         let unsure = table.layout.unsure.then(|| {
