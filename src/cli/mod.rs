@@ -1,14 +1,33 @@
 //! The command line: a file for each subcommand, and one place where failures become exit statuses.
 
+mod doctor;
+mod explain;
+mod feed;
+mod infer;
 mod inspect;
+mod keeper;
+mod model;
+mod profile;
 mod source;
+mod target;
+mod train;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 /// An error of the library, or of writing to standard output.
-type Outcome = Result<(), Box<dyn std::error::Error>>;
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// The exit status of a run that a signal stopped, as a shell gives it.
+const INTERRUPTED: u8 = 130;
+
+#[derive(Debug, thiserror::Error)]
+#[error("stopped after {steps} steps; --checkpoint and --save, if given, hold the run so far")]
+struct Interrupted {
+    steps: u64,
+}
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -19,17 +38,33 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Train a vertex classifier
+    Train(Box<train::Train>),
+    /// Write a trained classifier's logits for every vertex
+    Infer(infer::Infer),
+    /// Show how a training step is compiled
+    Explain(explain::Explain),
     /// Describe a graph file or data set
     Inspect(inspect::Inspect),
+    /// Say which devices work here, and what the others lack
+    Doctor(doctor::Doctor),
 }
 
 pub fn run() -> ExitCode {
     let out = &mut io::stdout().lock();
     let outcome = match Cli::parse().command {
+        Command::Train(train) => train.run(out),
+        Command::Infer(infer) => infer.run(out),
+        Command::Explain(explain) => explain.run(out),
         Command::Inspect(inspect) => inspect.run(out),
+        Command::Doctor(doctor) => doctor.run(out),
     };
     match outcome.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<Interrupted>() => {
+            tell(error);
+            INTERRUPTED.into()
+        }
         Err(error) => match error.downcast_ref::<io::Error>() {
             // Whoever reads our output has seen enough, as `head` does.
             Some(cause) if cause.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
@@ -37,6 +72,22 @@ pub fn run() -> ExitCode {
             None => fail(error),
         },
     }
+}
+
+/// Ends as the parser does for flags that do not go together.
+fn wrong_flags(message: &str) -> ! {
+    Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit()
+}
+
+/// Refuses a path that could not be written, before any work is spent on its content.
+fn check_writable(path: &Path) -> Outcome {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let cause = match path.metadata() {
+        Ok(existing) if existing.is_dir() => Some("it is a folder".into()),
+        Ok(existing) if !existing.is_file() => None,
+        _ => tempfile::tempfile_in(folder).err().map(|cause| cause.kind().to_string()),
+    };
+    cause.map_or(Ok(()), |cause| Err(format!("cannot write {}: {cause}", path.display()).into()))
 }
 
 fn fail(error: impl std::fmt::Display) -> ExitCode {

@@ -44,6 +44,15 @@ impl State {
         self.load_with(path, |key| Some(key.into()))
     }
 
+    /// As [`load`](Self::load), but takes only parameters and buffers, even from a checkpoint.
+    pub fn load_weights(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let mut weights = self.clone();
+        Arc::make_mut(&mut weights.entries).retain(|_, (kept, _)| *kept != Kept::Slot);
+        weights.load(path)?;
+        Arc::make_mut(&mut self.entries).append(Arc::make_mut(&mut weights.entries));
+        Ok(())
+    }
+
     /// As [`load`](Self::load), but `rename` gives our name for each of the file's keys, or `None` to skip it.
     pub fn load_with(&mut self, path: impl AsRef<Path>, rename: impl Fn(&str) -> Option<String>) -> Result<()> {
         let path = path.as_ref();

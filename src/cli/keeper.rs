@@ -1,0 +1,129 @@
+//! Keeps a run from being lost: checkpoints, the best weights so far, and stopping cleanly on a signal.
+
+use super::model::{BEST, BEST_SCORE};
+use super::{Outcome, check_writable};
+use clap::value_parser;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use sunstar::{Result, State, Tensor};
+
+/// Without `--checkpoint-every`, checkpoints are at least this far apart, and take at most a twentieth of the time.
+const LEAST_INTERVAL: Duration = Duration::from_millis(500);
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Saving")]
+pub struct Keeper {
+    /// Start from these weights
+    #[arg(long, value_name = "FILE")]
+    init: Option<PathBuf>,
+    /// Write the final weights, as safetensors under PyG's names
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Keep the weights, the optimiser's state, the seed and the step here, as the run goes and on Ctrl-C
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    /// Epochs between checkpoints [default: as often as costs little time]
+    #[arg(long, value_name = "N", requires = "checkpoint", value_parser = value_parser!(u64).range(1..))]
+    checkpoint_every: Option<u64>,
+    /// Go on from the checkpoint, up to --epochs in all
+    #[arg(long, requires = "checkpoint")]
+    resume: bool,
+    /// Stop after this many epochs without a better validation accuracy, and keep the best weights
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
+    pub patience: Option<u64>,
+    #[arg(skip)]
+    next_checkpoint: Option<Instant>,
+    /// Whether another process of the same run does the writing.
+    #[arg(skip)]
+    pub is_silent: bool,
+}
+
+impl Keeper {
+    /// Finds out now, and not after the run, that a file cannot be written.
+    pub fn check_paths(&self) -> Outcome {
+        self.save
+            .iter()
+            .chain(&self.checkpoint)
+            .filter(|_| !self.is_silent)
+            .try_for_each(|path| check_writable(path))?;
+        if self.save.is_some() && self.save == self.checkpoint {
+            return Err("--save and --checkpoint name the same file, and one would replace the other".into());
+        }
+        Ok(())
+    }
+
+    /// Loads what the run starts from, and listens for Ctrl-C.
+    pub fn start(&self, state: &mut State) -> Outcome {
+        if let Some(path) = self.checkpoint.as_ref().filter(|_| self.resume) {
+            state.load(path)?;
+        } else if let Some(path) = &self.init {
+            state.load_weights(path)?;
+        }
+        // A second Ctrl-C does not wait. Files are replaced whole, so that is safe too.
+        _ = ctrlc::set_handler(|| {
+            if INTERRUPTED.swap(true, Ordering::Relaxed) {
+                std::process::exit(super::INTERRUPTED.into());
+            }
+        });
+        Ok(())
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        INTERRUPTED.load(Ordering::Relaxed)
+    }
+
+    /// The best validation accuracy and its epoch, once there is one.
+    pub fn best(&self, state: &State) -> Result<Option<(f32, u64)>> {
+        let score = self.patience.map(|_| state.get(BEST_SCORE)?.to_vec::<f32>()).transpose()?;
+        Ok(score.filter(|score| score[0] >= 0.0).map(|score| (score[0], score[1] as u64)))
+    }
+
+    pub fn is_out_of_patience(&self, state: &State, epochs_done: u64) -> Result<bool> {
+        Ok(self
+            .best(state)?
+            .zip(self.patience)
+            .is_some_and(|((_, best), patience)| epochs_done.saturating_sub(best) >= patience))
+    }
+
+    /// Remembers the weights if they are the best so far. They are slots, so a checkpoint has them too.
+    pub fn judge(&self, state: &mut State, epoch: u64, accuracy: f64) -> Result<()> {
+        if self.patience.is_none() || self.best(state)?.is_some_and(|(best, _)| best >= accuracy as f32) {
+            return Ok(());
+        }
+        let now = state.clone();
+        now.names()
+            .filter_map(|slot| Some((slot, slot.strip_prefix(BEST)?)))
+            .try_for_each(|(slot, name)| state.set(slot, now.get(name)?))?;
+        state.set(BEST_SCORE, &Tensor::new(now.device(), [2], &[accuracy as f32, epoch as f32])?)
+    }
+
+    pub fn after_epoch(&mut self, state: &State, epoch: u64) -> Result<()> {
+        let is_due = match self.checkpoint_every {
+            Some(every) => epoch.is_multiple_of(every),
+            None => self.next_checkpoint.is_none_or(|next| Instant::now() >= next),
+        };
+        if is_due { self.write_checkpoint(state) } else { Ok(()) }
+    }
+
+    /// Writes the last checkpoint, puts the best weights back, and saves them.
+    pub fn finish(&mut self, state: &mut State) -> Result<()> {
+        self.write_checkpoint(state)?;
+        if self.best(state)?.is_some() {
+            let last = state.clone();
+            last.names()
+                .filter_map(|slot| Some((slot, slot.strip_prefix(BEST)?)))
+                .try_for_each(|(slot, name)| state.set(name, last.get(slot)?))?;
+        }
+        self.save.iter().filter(|_| !self.is_silent).try_for_each(|path| state.save(path))
+    }
+
+    fn write_checkpoint(&mut self, state: &State) -> Result<()> {
+        let began = Instant::now();
+        self.checkpoint.iter().filter(|_| !self.is_silent).try_for_each(|path| state.checkpoint(path))?;
+        self.next_checkpoint = Some(Instant::now() + LEAST_INTERVAL.max(began.elapsed() * 20));
+        Ok(())
+    }
+}

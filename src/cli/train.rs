@@ -1,0 +1,208 @@
+//! `sunstar train`.
+
+use super::feed::{Feed, Sampled, Whole};
+use super::keeper::Keeper;
+use super::model::{Architecture, Kind, Model, Recipe};
+use super::source::Source;
+use super::target::{Target, kind_of};
+use super::{Interrupted, Outcome, profile, tell, wrong_flags};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Instant;
+use sunstar::data::Split;
+use sunstar::{Device, Profile, Program, State};
+
+#[derive(clap::Args)]
+pub struct Train {
+    /// Passes over the training vertices
+    #[arg(long, value_name = "N", default_value_t = 200)]
+    epochs: u32,
+    /// What initial weights, dropout and batches follow from
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Epochs between evaluations, or 0 for only at the end [default: 20, or 1 with --patience]
+    #[arg(long, value_name = "N")]
+    eval_every: Option<u64>,
+    /// Train on sampled batches, keeping this many in-edges a vertex in each layer; -1 keeps all
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = fanout)]
+    fanout: Vec<usize>,
+    /// Training vertices in a batch [default: 1024]
+    #[arg(long, value_name = "N", requires = "fanout", value_parser = clap::value_parser!(u32).range(1..))]
+    batch_size: Option<u32>,
+    /// Write a flame graph, a timeline and a table of kernels to this folder
+    #[arg(long, value_name = "DIR")]
+    profile: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    architecture: Architecture,
+    #[command(flatten)]
+    recipe: Recipe,
+    #[command(flatten)]
+    keeper: Keeper,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    source: Source,
+}
+
+fn fanout(text: &str) -> Result<usize, &'static str> {
+    if text == "-1" {
+        Ok(usize::MAX)
+    } else {
+        text.parse().ok().filter(|&edges| edges > 0).ok_or("give a number above 0, or -1")
+    }
+}
+
+/// A model that is ready to train.
+struct Job {
+    program: Program,
+    feed: Box<dyn Feed>,
+    /// Whether there are validation and test vertices.
+    has_split: [bool; 2],
+}
+
+#[derive(Default)]
+struct History {
+    loss: Vec<f64>,
+    epoch_ms: Vec<f64>,
+    compile_ms: f64,
+    prepare_ms: f64,
+    was_interrupted: bool,
+}
+
+fn milliseconds(since: Instant) -> f64 {
+    since.elapsed().as_secs_f64() * 1e3
+}
+
+impl Train {
+    pub fn run(mut self, out: &mut dyn Write) -> Outcome {
+        self.check_flags();
+        self.keeper.check_paths()?;
+        let device = self.target.open(0, false)?;
+        let Some(folder) = self.profile.clone() else { return self.train(&device, out) };
+        std::fs::create_dir_all(&folder).map_err(|cause| format!("cannot make {}: {cause}", folder.display()))?;
+        let (outcome, recorded) = Profile::record(|| self.train(&device, out));
+        outcome?;
+        profile::write(&recorded, &device, &folder)
+    }
+
+    fn check_flags(&self) {
+        let (given, layers) = (self.fanout.len(), self.architecture.layers());
+        if given > 0 && self.architecture.model == Kind::Appnp {
+            wrong_flags("appnp reaches ten hops, and cannot be trained with --fanout");
+        } else if given > 0 && given != layers {
+            wrong_flags(&format!("--fanout needs a number for each of the {layers} layers, and has {given}"));
+        } else if self.keeper.patience.is_some() && self.eval_every == Some(0) {
+            wrong_flags("--patience needs evaluations, which --eval-every 0 turns off");
+        }
+    }
+
+    fn job(&self, device: &Device) -> Outcome<Job> {
+        let data = self.source.load()?;
+        let features = data.check_trainable()?.0.width();
+        if data.edge_weights().is_some() {
+            tell("note: these models do not use the edges' weights");
+        }
+        let model = Model {
+            architecture: self.architecture.clone(),
+            features,
+            classes: data.classes(),
+            dtype: self.target.dtype(),
+        };
+        let has_split = [Split::Valid, Split::Test].map(|split| data.mask(split).contains(&true));
+        let keeps_best = self.keeper.patience.is_some();
+        if self.fanout.is_empty() {
+            let program = model.on_graph(Some(&self.recipe), keeps_best)?;
+            return Ok(Job { feed: Box::new(Whole::new(&program, &data, model.dtype, device)?), program, has_split });
+        }
+        let feed = Sampled::new(&model, &data, device, self.fanout.clone(), self.batch_size.unwrap_or(1024) as usize)?;
+        Ok(Job { program: model.on_blocks(&self.recipe, keeps_best)?, feed: Box::new(feed), has_split })
+    }
+
+    fn train(&mut self, device: &Device, out: &mut dyn Write) -> Outcome {
+        let job = self.job(device)?;
+        if self.keeper.patience.is_some() && !job.has_split[0] {
+            return Err("--patience needs validation vertices, and this data has none".into());
+        }
+        let mut state = job.program.init(device, self.seed)?;
+        self.keeper.start(&mut state)?;
+        let history = self.epochs(&job, &mut state)?;
+        self.keeper.finish(&mut state)?;
+        if history.was_interrupted {
+            return Err(Interrupted { steps: state.steps() }.into());
+        }
+
+        let accuracy = job.feed.accuracy(&state)?;
+        let [val, test] = [0, 1].map(|split| job.has_split[split].then_some(accuracy[split]));
+        let (History { loss, epoch_ms, compile_ms, prepare_ms, .. }, best) = (history, self.keeper.best(&state)?);
+        if self.json {
+            let mut object = json!({
+                "device": kind_of(device), "device_name": device.to_string(), "loss": loss, "epoch_ms": epoch_ms,
+                "compile_ms": compile_ms, "prepare_ms": prepare_ms, "val_accuracy": val, "test_accuracy": test,
+            });
+            best.iter().for_each(|&(_, epoch)| object["best_epoch"] = epoch.into());
+            return Ok(writeln!(out, "{object}")?);
+        }
+        let mut times = epoch_ms;
+        times.sort_by(f64::total_cmp);
+        if let Some(median) = times.get(times.len() / 2) {
+            writeln!(
+                out,
+                "{} epochs of {median:.2} ms on {device}, after {compile_ms:.0} ms of compiling",
+                times.len()
+            )?;
+        }
+        if let Some((_, epoch)) = best {
+            writeln!(out, "kept the weights of epoch {epoch}")?;
+        }
+        let percent = |share: Option<f64>| share.map_or("none".into(), |share| format!("{:.1}%", share * 100.0));
+        Ok(writeln!(out, "validation accuracy {}, test accuracy {}", percent(val), percent(test))?)
+    }
+
+    fn epochs(&mut self, Job { program, feed, has_split }: &Job, state: &mut State) -> Outcome<History> {
+        let (mut history, began) = (History::default(), Instant::now());
+        let plan = program.plan_step("loss")?;
+        plan.compile(state.device())?;
+        history.compile_ms = milliseconds(began);
+        let (per_epoch, began) = (feed.steps_per_epoch(), Instant::now());
+        let steps = state.steps()..u64::from(self.epochs) * per_epoch;
+        let mut batches = feed.batches(&plan, state.seed(), steps.clone())?;
+        history.prepare_ms = milliseconds(began);
+
+        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}")?;
+        let bar = ProgressBar::new(steps.end).with_style(style).with_position(steps.start);
+        let eval_every = self.eval_every.unwrap_or(if self.keeper.patience.is_some() { 1 } else { 20 });
+        let (mut loss, mut seen, mut began) = (0.0, 0.0, Instant::now());
+        while state.steps() < steps.end && !self.keeper.is_out_of_patience(state, state.steps() / per_epoch)? {
+            history.was_interrupted = self.keeper.is_interrupted();
+            let Some(batch) = batches.next().filter(|_| !history.was_interrupted).transpose()? else { break };
+            loss += program.step(state, &batch.inputs, "loss")?.scalar()? * batch.share;
+            seen += batch.share;
+            bar.inc(1);
+            if !state.steps().is_multiple_of(per_epoch) {
+                continue;
+            }
+            state.device().synchronize()?;
+            history.epoch_ms.push(milliseconds(began));
+            history.loss.push(loss / seen);
+            let (epoch, mut line) = (state.steps() / per_epoch, format!("loss {:.4}", loss / seen));
+            bar.set_message(line.clone());
+            if epoch.is_multiple_of(eval_every) && has_split[0] && (!self.json || self.keeper.patience.is_some()) {
+                let [val, _] = feed.accuracy(state)?;
+                self.keeper.judge(state, epoch, val)?;
+                line += &format!(", validation accuracy {:.1}%", val * 100.0);
+                if !self.json {
+                    bar.suspend(|| tell(format_args!("epoch {epoch}: {line}")));
+                }
+            }
+            self.keeper.after_epoch(state, epoch)?;
+            (loss, seen, began) = (0.0, 0.0, Instant::now());
+        }
+        bar.finish_and_clear();
+        Ok(history)
+    }
+}
