@@ -22,6 +22,7 @@ pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeI
             let start = args[..position].iter().map(|&before| b.shape(before).dim(axis.into())).sum();
             b.slice(g, axis, start, ty.shape.dim(axis.into()))
         }
+        Op::Reduce(..) if b[node].ty == ty => g,
         Op::Reduce(Fold::Sum, _) => b.fit(g, ty),
         Op::Reduce(_, axis) => {
             let is_extreme = b.binary(Binary::Eq, x, node);

@@ -32,7 +32,7 @@ pub(super) struct Request {
     /// How many of them a forward call gives.
     pub early: usize,
     training: bool,
-    rewrites: Rewrites,
+    rewrites: Option<Rewrites>,
     schedule: OnceLock<Result<Arc<Schedule>>>,
     prepared: Mutex<Vec<(Device, Arc<Prepared>)>>,
 }
@@ -61,7 +61,7 @@ impl Request {
         results: Vec<Wanted>,
         early: usize,
         training: bool,
-        rewrites: Rewrites,
+        rewrites: Option<Rewrites>,
     ) -> Arc<Self> {
         Arc::new(Self {
             ir,
@@ -126,12 +126,14 @@ impl Request {
 
 impl Source for Request {
     fn unoptimized(&self) -> Result<(Goal, usize)> {
-        Ok((self.optimized(Rewrites::NONE)?, self.early))
+        Ok((self.optimized(self.rewrites.unwrap_or(Rewrites::NONE))?, self.early))
     }
 
     fn schedule(&self) -> Result<Arc<Schedule>> {
         self.schedule
-            .get_or_init(|| Ok(Arc::new(schedule::schedule(self.optimized(self.rewrites)?, self.early))))
+            .get_or_init(|| {
+                Ok(Arc::new(schedule::schedule(self.optimized(self.rewrites.unwrap_or(Rewrites::ALL))?, self.early)))
+            })
             .clone()
     }
 }

@@ -22,7 +22,8 @@ pub struct Program(pub(super) Arc<Inner>);
 pub(super) struct Inner {
     pub ir: Arc<Ir>,
     pub interface: Arc<Interface>,
-    pub rewrites: Rewrites,
+    /// A test's choice, which holds on the reference too.
+    pub rewrites: Option<Rewrites>,
     outputs: Vec<Wanted>,
     /// What a step computes besides its outputs: the numbers that must be finite, and the next state.
     checks: Vec<Wanted>,
@@ -100,15 +101,7 @@ impl Program {
             .collect();
         let checks = checks.into_iter().map(|(name, node)| Wanted { name, node, dtype: ir.declared.real }).collect();
         let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Mutex::default());
-        Ok(Self(Arc::new(Inner {
-            ir: Arc::new(ir),
-            interface,
-            rewrites: Rewrites::ALL,
-            outputs,
-            checks,
-            assigns,
-            requests,
-        })))
+        Ok(Self(Arc::new(Inner { ir: Arc::new(ir), interface, rewrites: None, outputs, checks, assigns, requests })))
     }
 
     /// A fresh state on a device. Each initial value follows from the seed and its name alone.
@@ -174,7 +167,7 @@ impl Program {
         let Inner { ir, outputs, checks, assigns, .. } = &*self.0;
         let (ir, outputs, checks, assigns) = (ir.clone(), outputs.clone(), checks.clone(), assigns.clone());
         let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Mutex::default());
-        Self(Arc::new(Inner { ir, interface, rewrites: Rewrites(bits), outputs, checks, assigns, requests }))
+        Self(Arc::new(Inner { ir, interface, rewrites: Some(Rewrites(bits)), outputs, checks, assigns, requests }))
     }
 
     pub(super) fn output(&self, name: &str) -> Result<&Wanted> {

@@ -62,7 +62,9 @@ pub fn awkward_graph(vertices: usize, hub: usize, seed: u64) -> Graph {
 /// Infinities and NaN must be in the same places.
 pub fn first_difference(found: &[f64], expected: &[f64], tolerance: f64) -> Option<usize> {
     let scale = expected.iter().filter(|x| x.is_finite()).fold(0.0, |scale: f64, x| scale.max(x.abs()));
-    let agrees = |(a, b): (&f64, &f64)| approx::abs_diff_eq!(a, b, epsilon = tolerance * scale) || a == b || a.is_nan() && b.is_nan();
+    let agrees = |(a, b): (&f64, &f64)| {
+        approx::abs_diff_eq!(a, b, epsilon = tolerance * scale) || a == b || a.is_nan() && b.is_nan()
+    };
     found.iter().zip(expected).position(|pair| !agrees(pair))
 }
 

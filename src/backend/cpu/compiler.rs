@@ -132,6 +132,10 @@ fn build(processor: &Processor, compiler: &Path, source: &str) -> Result<Vec<u8>
     std::fs::write(&input, source).map_err(|cause| Error::io("write", &input, cause))?;
     let mut command = Command::new(compiler);
     command.args(FLAGS).args(processor.flags).arg(&input).arg("-o").arg(&output);
+    // Kernels need no start-up files, and find `memcpy` in the process.
+    if cfg!(target_os = "linux") {
+        command.args(["-nostdlib", "-fno-lto"]);
+    }
     // Reading the maths library is a good part of a small kernel's build.
     let body = source.rsplit("// The kernel.").next().unwrap_or(source);
     if source.contains("SS_DOUBLE 1")
