@@ -20,9 +20,9 @@ const REMEMBERED_TOTALS: usize = 16;
 pub(super) trait Engine: Backend + Sized + 'static {
     type Kernel: Send + Sync;
     /// What it keeps for each program.
-    type Notes: Default + Send + Sync;
+    type Notes: Send + Sync;
 
-    fn compile(&self, schedule: &Schedule) -> Result<Vec<Compiled<Self::Kernel>>>;
+    fn compile(&self, schedule: &Schedule) -> Result<Built<Self>>;
 
     /// Where kernels find these indices, for as long as they live.
     fn address_of(&self, indices: &Indices) -> Result<u64>;
@@ -37,6 +37,9 @@ pub(super) trait Engine: Backend + Sized + 'static {
         batch: Batch<'_, Self::Notes>,
     ) -> Result<Vec<Timing>>;
 }
+
+/// A program's kernels, in order, and the device's notes on it.
+pub(super) type Built<E> = (Vec<Compiled<<E as Engine>::Kernel>>, <E as Engine>::Notes);
 
 pub(super) struct Compiled<K> {
     pub kernel: K,
@@ -120,7 +123,7 @@ fn remembered<K: PartialEq, V: Clone>(
 
 impl<E: Engine> Executable<E> {
     pub fn prepare(engine: Arc<E>, schedule: Arc<Schedule>) -> Result<Box<dyn Runnable>> {
-        let kernels = profile::span("build kernels", || engine.compile(&schedule))?;
+        let (kernels, notes) = profile::span("build kernels", || engine.compile(&schedule))?;
         let declared = &schedule.ir.declared;
         let table = |home| {
             let Home::Table(table) = home else { return Ok(None) };
@@ -134,7 +137,7 @@ impl<E: Engine> Executable<E> {
             engine.upload(numbers.len() * size, write).map(Some)
         };
         let tables = schedule.buffers.iter().map(|buffer| table(buffer.home)).collect::<Result<_>>()?;
-        let (notes, statics, totals) = Default::default();
+        let (statics, totals) = Default::default();
         Ok(Box::new(Self { notes, kernels, engine, schedule, tables, statics, totals }))
     }
 

@@ -2,6 +2,7 @@
 
 use super::block::Defined;
 use super::{Arg, Layout, Printer, emit};
+use crate::base::DType;
 use crate::ir::{Fold, Ir, SetId};
 use crate::schedule::{Class, Domain, Frame, Instr, Kernel, Place, Stage};
 use std::collections::BTreeMap;
@@ -53,10 +54,6 @@ impl CpuLayout {
 }
 
 impl Layout for CpuLayout {
-    fn lanes(&self) -> usize {
-        self.lanes
-    }
-
     fn group(&self) -> usize {
         self.group
     }
@@ -116,13 +113,10 @@ impl CpuKernel {
                 printer.cpu_sweep(&offsets, scratch_bytes > 0);
             }
         }
-        let iota: Vec<String> = (0..layout.lanes).map(|lane| lane.to_string()).collect();
         let casts: String =
             printer.parameter_types().enumerate().map(|(at, ty)| format!("({ty})args[{at}], ")).collect();
         let source = [
-            &printer.settings("static inline __attribute__((always_inline, unused))"),
-            &format!("#define SS_GROUP {}\n#define SS_IOTA {}\n", layout.group, iota.join(", ")),
-            include_str!("../../kernels/cpu.h"),
+            &prelude(ir.declared.real, layout.lanes, layout.group),
             include_str!("../../kernels/cpu_math.h"),
             "\n// The kernel.\n",
             &across(ir, kernel, &layout),
@@ -136,6 +130,21 @@ impl CpuKernel {
         .concat();
         Self { source, args: printer.args, groups: layout.frame.heads / layout.group, state_bytes, scratch_bytes }
     }
+}
+
+/// The one kernel that does all matrix products of `real`s. It has the same entry point as the others.
+pub(crate) fn gemm_source(real: DType, vector_bytes: usize) -> String {
+    prelude(real, vector_bytes / real.size(), 1) + include_str!("../../kernels/gemm.c")
+}
+
+fn prelude(real: DType, lanes: usize, group: usize) -> String {
+    let settings = super::settings("static inline __attribute__((always_inline, unused))", real, lanes);
+    let iota: Vec<String> = (0..lanes).map(|lane| lane.to_string()).collect();
+    format!(
+        "{settings}#define SS_GROUP {group}\n#define SS_IOTA {}\n{}",
+        iota.join(", "),
+        include_str!("../../kernels/cpu.h")
+    )
 }
 
 impl Printer<'_> {

@@ -85,10 +85,6 @@ impl CudaLayout {
 }
 
 impl Layout for CudaLayout {
-    fn lanes(&self) -> usize {
-        self.lanes
-    }
-
     fn group(&self) -> usize {
         1
     }
@@ -159,7 +155,7 @@ impl CudaKernel {
             Domain::Sweep(map) => printer.cuda_sweep(&layout, Arg::Offsets(map)),
         }
         let source = [
-            &printer.settings("__device__ __forceinline__"),
+            &super::settings("__device__ __forceinline__", ir.declared.real, layout.lanes),
             &format!("#define SS_THREADS {}\n", if kernel.reduces_across() { *threads } else { 1 }),
             include_str!("../../kernels/cuda.cuh"),
             "\n// The kernel.\n",

@@ -10,7 +10,7 @@ mod cuda;
 mod expression;
 mod reduction;
 
-pub(crate) use cpu::{CpuKernel, CpuLayout};
+pub(crate) use cpu::{CpuKernel, CpuLayout, gemm_source};
 pub(crate) use cuda::{CudaKernel, CudaLayout};
 
 use crate::base::DType;
@@ -41,8 +41,6 @@ pub(crate) enum Arg {
 
 /// How a target spreads a frame over threads and vector lanes.
 trait Layout {
-    /// Columns in one `vec`.
-    fn lanes(&self) -> usize;
     /// Heads that one thread holds at a time, as the lanes of a `nar`.
     fn group(&self) -> usize;
     /// The `vec`s that one thread holds of one head.
@@ -114,13 +112,12 @@ impl<'a> Printer<'a> {
     fn parameters(&self) -> String {
         self.parameter_types().enumerate().map(|(position, ty)| format!("    {ty} p{position},\n")).collect()
     }
+}
 
-    /// What the preludes need defined.
-    fn settings(&self, inline: &str) -> String {
-        let (double, lanes) = (u8::from(self.ir.declared.real == DType::F64), self.layout.lanes());
-        let common = include_str!("../../kernels/common.h");
-        format!("#define SS_INLINE {inline}\n#define SS_DOUBLE {double}\n#define SS_LANES {lanes}\n{common}")
-    }
+/// What the preludes need defined, and the part of them that both targets share.
+fn settings(inline: &str, real: DType, lanes: usize) -> String {
+    let (double, common) = (u8::from(real == DType::F64), include_str!("../../kernels/common.h"));
+    format!("#define SS_INLINE {inline}\n#define SS_DOUBLE {double}\n#define SS_LANES {lanes}\n{common}")
 }
 
 fn element(dtype: DType) -> &'static str {

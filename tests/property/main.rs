@@ -126,7 +126,12 @@ struct Case<'a> {
 impl Case<'_> {
     fn vjp(&self, program: &Program) -> Result<sunstar::Vjp> {
         let Declared { inputs, params, outputs } = &self.declared;
-        let wrt: Vec<&str> = inputs.iter().map(|input| &input.0).chain(params).map(String::as_str).collect();
+        let mut wrt: Vec<&str> = inputs.iter().map(|input| &input.0).chain(params).map(String::as_str).collect();
+        // Which gradients are asked for changes what is fused, so mostly it is only some.
+        if !self.recipe.seed.is_multiple_of(7) {
+            fastrand::Rng::with_seed(self.recipe.seed).shuffle(&mut wrt);
+            wrt.truncate(2);
+        }
         program.vjp(&outputs.iter().map(String::as_str).collect::<Vec<_>>(), &wrt)
     }
 

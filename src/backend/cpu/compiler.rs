@@ -75,7 +75,7 @@ impl Processor {
 
 type Entry = unsafe extern "C" fn(args: *const u64, item: *const u32, merging: u64, slots: u64, scratch: u64);
 
-pub(super) struct Library {
+pub(crate) struct Library {
     pub entry: Entry,
     _library: libloading::Library,
 }

@@ -1,12 +1,13 @@
 //! Matrix products, cut into tiles by their shapes alone, so that the thread count never changes a bit.
 
 use super::Cpu;
+use super::compiler::Library;
 use crate::backend::executable::Product;
 use crate::base::{DType, Result};
 use num_traits::Float;
 
-/// The rows of the result in one tile.
-const TILE_ROWS: usize = 384;
+/// The rows of the result in one tile. Each tile packs the matrix anew, which this many rows make cheap.
+const TILE_ROWS: usize = 768;
 /// A long sum is cut into parts of at least this many terms, and into at most this many parts and elements in all.
 const PART_TERMS: usize = 1024;
 const MAX_PARTS: usize = 64;
@@ -19,9 +20,21 @@ pub(super) fn cost(products: &[Product]) -> usize {
 
 /// # Safety
 /// The products must describe live matrices of `real`s, and results that overlap nothing else.
-pub(super) unsafe fn multiply(cpu: &Cpu, products: &[Product], real: DType, timed: bool) -> Result<Option<f64>> {
+pub(super) unsafe fn multiply(
+    cpu: &Cpu,
+    kernel: &Library,
+    products: &[Product],
+    real: DType,
+    timed: bool,
+) -> Result<Option<f64>> {
     // SAFETY: passed on to the caller.
-    unsafe { if real == DType::F64 { tiled::<f64>(cpu, products, timed) } else { tiled::<f32>(cpu, products, timed) } }
+    unsafe {
+        if real == DType::F64 {
+            tiled::<f64>(cpu, kernel, products, timed)
+        } else {
+            tiled::<f32>(cpu, kernel, products, timed)
+        }
+    }
 }
 
 /// Some rows of one product, summed over some of its terms into `c`.
@@ -32,7 +45,7 @@ struct Tile {
     c: u64,
 }
 
-unsafe fn tiled<T: Float + 'static>(cpu: &Cpu, products: &[Product], timed: bool) -> Result<Option<f64>> {
+unsafe fn tiled<T: Float>(cpu: &Cpu, kernel: &Library, products: &[Product], timed: bool) -> Result<Option<f64>> {
     let size = size_of::<T>();
     let parts = |&Product { sizes: [m, n, k], .. }: &Product| {
         (k / PART_TERMS).min(MAX_PARTS).min(MAX_PART_ELEMENTS / (m * n) / products.len()).max(1)
@@ -60,7 +73,7 @@ unsafe fn tiled<T: Float + 'static>(cpu: &Cpu, products: &[Product], timed: bool
     }
     // SAFETY: a tile lies within its product's matrices, and no two tiles write the same element.
     let imbalance = cpu.team.share(tiles.len(), cost(products), timed, |_, at| unsafe {
-        tile::<T>(&products[tiles[at].product], &tiles[at])
+        tile(kernel, &products[tiles[at].product], &tiles[at], size)
     });
     for (part, &Product { sizes: [m, n, _], c, .. }) in later_parts {
         // SAFETY: both are `m * n` elements that the tiles have written, and one is in the scratch memory.
@@ -72,36 +85,15 @@ unsafe fn tiled<T: Float + 'static>(cpu: &Cpu, products: &[Product], timed: bool
     Ok(imbalance)
 }
 
-unsafe fn tile<T: Float + 'static>(product: &Product, Tile { rows, terms, c, .. }: &Tile) {
+unsafe fn tile(kernel: &Library, product: &Product, Tile { rows, terms, c, .. }: &Tile, size: usize) {
     let [m, n, k] = product.sizes;
     // The steps to the next row and to the next column.
     let (a_steps, b_steps) = (if product.a.1 { (1, m) } else { (k, 1) }, if product.b.1 { (1, k) } else { (n, 1) });
+    let at = |base: u64, elements: usize| base as usize + elements * size;
+    let a = at(product.a.0, rows.start * a_steps.0 + terms.start * a_steps.1);
+    let (b, c) = (at(product.b.0, terms.start * b_steps.0), at(*c, rows.start * n));
+    let args =
+        [rows.len(), n, terms.len(), a, a_steps.0, a_steps.1, b, b_steps.0, b_steps.1, c].map(|word| word as u64);
     // SAFETY: the caller vouches for the matrices, and the tile's ranges are within their sizes.
-    unsafe {
-        let a = (product.a.0 as *const T).add(rows.start * a_steps.0 + terms.start * a_steps.1);
-        let (b, c) = ((product.b.0 as *const T).add(terms.start * b_steps.0), (*c as *mut T).add(rows.start * n));
-        let [a_row, a_column, b_row, b_column] = [a_steps.0, a_steps.1, b_steps.0, b_steps.1].map(|step| step as isize);
-        let (zero, one, alone) = (T::zero(), T::one(), gemm::Parallelism::None);
-        gemm::gemm(
-            rows.len(),
-            n,
-            terms.len(),
-            c,
-            1,
-            n as isize,
-            false,
-            a,
-            a_column,
-            a_row,
-            b,
-            b_column,
-            b_row,
-            zero,
-            one,
-            false,
-            false,
-            false,
-            alone,
-        );
-    }
+    unsafe { (kernel.entry)(args.as_ptr(), std::ptr::null(), 0, 0, 0) }
 }

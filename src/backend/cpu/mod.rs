@@ -6,14 +6,14 @@ mod team;
 
 pub(crate) use compiler::Processor;
 
-use super::executable::{Batch, Compiled, Engine, Executable, Launch, Timing};
+use super::executable::{Batch, Built, Compiled, Engine, Executable, Launch, Timing};
 use super::host::HostHeap;
 use super::{Backend, Pool, Runnable, Source};
 use crate::base::Result;
-use crate::codegen::{Arg, CpuKernel};
+use crate::codegen::{Arg, CpuKernel, gemm_source};
 use crate::graph::{Indices, NONE, WorkList, WorkStyle};
 use crate::ir::SetId;
-use crate::schedule::{Domain, Schedule};
+use crate::schedule::{Domain, Schedule, Step};
 use compiler::Library;
 use std::sync::Arc;
 use std::time::Instant;
@@ -46,10 +46,17 @@ impl Cpu {
 
     /// # Safety
     /// As for [`Engine::execute`].
-    unsafe fn launch(&self, launch: &Launch<'_, Kernel>, batch: &Batch<'_, ()>) -> Result<Option<f64>> {
+    unsafe fn launch(
+        &self,
+        launch: &Launch<'_, Kernel>,
+        batch: &Batch<'_, Option<Arc<Library>>>,
+    ) -> Result<Option<f64>> {
         let (code, words, rows, work) = match launch {
-            // SAFETY: the caller vouches for the products.
-            Launch::Gemm(products) => return unsafe { gemm::multiply(self, products, batch.real, batch.timed) },
+            Launch::Gemm(products) => {
+                let kernel = batch.notes.as_ref().expect("a program with a matmul has its kernel");
+                // SAFETY: the caller vouches for the products.
+                return unsafe { gemm::multiply(self, kernel, products, batch.real, batch.timed) };
+            }
             Launch::Kernel { code, words, rows, work } => (code, words, *rows, work),
         };
         let (kernel, key) = (&code.kernel, batch.key.unwrap_or_default());
@@ -104,14 +111,19 @@ impl Backend for Cpu {
 
 impl Engine for Cpu {
     type Kernel = Kernel;
-    type Notes = ();
+    /// The matmul kernel, if the program has a use for it.
+    type Notes = Option<Arc<Library>>;
 
-    fn compile(&self, schedule: &Schedule) -> Result<Vec<Compiled<Kernel>>> {
+    fn compile(&self, schedule: &Schedule) -> Result<Built<Self>> {
         let processor = Processor::chosen()?;
         let printed: Vec<CpuKernel> =
             schedule.kernels().map(|kernel| CpuKernel::new(&schedule.ir, kernel, processor.vector_bytes)).collect();
-        let libraries =
-            compiler::load(processor, &printed.iter().map(|kernel| kernel.source.as_str()).collect::<Vec<_>>())?;
+        let multiplies = schedule.steps().any(|step| matches!(step, Step::Gemm(_)));
+        let gemm = multiplies.then(|| gemm_source(schedule.ir.declared.real, processor.vector_bytes));
+        let sources: Vec<&str> =
+            gemm.iter().chain(printed.iter().map(|kernel| &kernel.source)).map(String::as_str).collect();
+        let mut libraries = compiler::load(processor, &sources)?;
+        let gemm = multiplies.then(|| libraries.remove(0));
         let compiled = schedule.kernels().zip(printed).zip(libraries).map(|((kernel, printed), library)| {
             let shared_groups = (kernel.domain == Domain::Rows(SetId::SHARED)).then_some(printed.groups);
             let frame = kernel.frame();
@@ -123,14 +135,18 @@ impl Engine for Cpu {
             let kernel = Kernel { library, shared_groups, scratch_bytes: printed.scratch_bytes, cost };
             Compiled { kernel, args: printed.args, style: STYLE, slot_bytes: printed.state_bytes * printed.groups }
         });
-        Ok(compiled.collect())
+        Ok((compiled.collect(), gemm))
     }
 
     fn address_of(&self, indices: &Indices) -> Result<u64> {
         Ok(indices.as_ptr() as u64)
     }
 
-    unsafe fn execute(&self, launches: &[Launch<'_, Kernel>], batch: Batch<'_, ()>) -> Result<Vec<Timing>> {
+    unsafe fn execute(
+        &self,
+        launches: &[Launch<'_, Kernel>],
+        batch: Batch<'_, Option<Arc<Library>>>,
+    ) -> Result<Vec<Timing>> {
         let cost = |launch: &Launch<'_, Kernel>| match launch {
             Launch::Kernel { code, rows, .. } => rows.saturating_mul(code.kernel.cost),
             Launch::Gemm(products) => gemm::cost(products),

@@ -9,7 +9,7 @@ mod libraries;
 pub(crate) mod nvrtc;
 
 use super::cache::Loaded;
-use super::executable::{Batch, Compiled, Engine, Executable, Launch, Timing};
+use super::executable::{Batch, Built, Compiled, Engine, Executable, Launch, Timing};
 use super::{Backend, Memory, Pool, Runnable, Source, lock};
 use crate::base::Result;
 use crate::codegen::{Arg, CudaKernel, CudaLayout};
@@ -265,7 +265,7 @@ impl Engine for Cuda {
     type Kernel = Kernel;
     type Notes = Replays;
 
-    fn compile(&self, schedule: &Schedule) -> Result<Vec<Compiled<Kernel>>> {
+    fn compile(&self, schedule: &Schedule) -> Result<Built<Self>> {
         if schedule.steps().any(|step| matches!(step, Step::Gemm(_))) {
             let mut stream = self.stream()?;
             if stream.blas.is_none() {
@@ -282,7 +282,7 @@ impl Engine for Cuda {
             );
             Compiled { kernel, args: printed.args, style, slot_bytes: printed.slot_bytes }
         });
-        Ok(compiled.collect())
+        Ok((compiled.collect(), Replays::default()))
     }
 
     fn address_of(&self, indices: &Indices) -> Result<u64> {
