@@ -107,6 +107,46 @@ impl<'t> Vertices<'t> {
 
 impl<'t> Edges<'t> {
     /// Runs a closure for each destination. What it returns becomes tables with a row for each destination.
+    ///
+    /// ```
+    /// # use sunstar::*;
+    /// # Program::trace(|t| {
+    /// # let papers = t.vertices("papers");
+    /// # let (g, x) = (t.edges("cites", papers, papers), papers.input("x", [8]));
+    /// let y = g.update(|v| v.in_neighbors().map(|u| u.get(x) - v.get(x)).mean());
+    /// # }).unwrap();
+    /// ```
+    ///
+    /// A loop must end in a reduction:
+    ///
+    /// ```compile_fail,E0277
+    /// # use sunstar::*;
+    /// # Program::trace(|t| {
+    /// # let papers = t.vertices("papers");
+    /// # let (g, x) = (t.edges("cites", papers, papers), papers.input("x", [8]));
+    /// let y = g.update(|v| v.in_neighbors().map(|u| u.get(x)));
+    /// # });
+    /// ```
+    ///
+    /// A closure runs once, when it is traced, so it cannot add to a variable as it goes:
+    ///
+    /// ```compile_fail,E0594
+    /// # use sunstar::*;
+    /// # Program::trace(|t| {
+    /// # let papers = t.vertices("papers");
+    /// # let (g, x) = (t.edges("cites", papers, papers), papers.input("x", [8]));
+    /// let mut total = x;
+    /// let y = g.update(|v| v.in_neighbors().map(|u| { total = total + u.get(x); total }).sum());
+    /// # });
+    /// ```
+    ///
+    /// And a value cannot leave its trace:
+    ///
+    /// ```compile_fail,E0521
+    /// # use sunstar::*;
+    /// let mut kept = None;
+    /// Program::trace(|t| kept = Some(t.constant([1.0])));
+    /// ```
     #[track_caller]
     pub fn update<V: Values<'t>>(self, body: impl Fn(Vertex<'t>) -> V) -> V {
         let line = self.trace().here();

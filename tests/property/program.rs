@@ -249,8 +249,8 @@ impl<'t> Builder<'t> {
     /// Something that `x` can be combined with, and the rows of the result.
     fn partner(&mut self, (x, rows): Typed<'t>) -> Typed<'t> {
         let shape: Vec<usize> = x.shape().into_iter().map(|dim| if self.rng.u8(..3) == 0 { 1 } else { dim }).collect();
-        let rows = if rows == Rows::Shared && self.rng.bool() { Rows::Vertices } else { rows };
-        (if self.rng.u8(..5) == 0 { self.shaped(Rows::Shared, &shape) } else { self.shaped(rows, &shape) }, rows)
+        let wider = if rows == Rows::Shared && self.rng.bool() { Rows::Vertices } else { rows };
+        if self.rng.u8(..5) == 0 { (self.shaped(Rows::Shared, &shape), rows) } else { (self.shaped(wider, &shape), wider) }
     }
 
     /// A value with these rows and this shape: an earlier one, one read at an edge's end, or a new input.

@@ -1,0 +1,13 @@
+//! The language, the compiler and the runtime, through the public API.
+
+mod api;
+mod cases;
+mod determinism;
+mod fusion;
+mod inputs;
+mod misuse;
+mod operators;
+mod sampling;
+mod stored;
+#[path = "../support/mod.rs"]
+mod support;
