@@ -1,0 +1,77 @@
+//! The compiler and the runtime at their extremes: huge programs, tiny graphs, added edges and endless new graphs.
+//!
+//! Prints one JSON object, whose rows each say what was measured.
+
+use serde_json::{Value as Json, json};
+use std::time::Instant;
+use sunstar::nn::*;
+use sunstar::*;
+
+fn main() -> Result<()> {
+    let mut rows = vec![json!(["a kernel or matmul of a GAT step on a tiny graph, microseconds", tiny_step()?])];
+    rows.extend(changing_graphs()?);
+    for (name, is_chain) in [("a sum of n terms", false), ("a chain of n steps", true)] {
+        for length in [50_000, 500_000] {
+            let began = Instant::now();
+            long_program(length, is_chain)?.plan_step([])?;
+            rows.push(json!([format!("tracing, differentiating and scheduling {name}, n = {length}, s"), began.elapsed().as_secs_f64()]));
+        }
+    }
+    let (began, device, program) = (Instant::now(), Device::cpu(), long_program(5_000, true)?);
+    program.step(&mut program.init(&device, 0)?, &Inputs::new().tensor("x", &Tensor::new(&device, [1, 4], &[0.5f32; 4])?), [])?;
+    rows.push(json!(["the first step of a chain of 10,000 operators, s", began.elapsed().as_secs_f64()]));
+    println!("{}", json!({ "rows": rows }));
+    Ok(())
+}
+
+fn long_program(length: u32, is_chain: bool) -> Result<Program> {
+    Program::trace(|t| {
+        let (x, w) = (t.vertices("vertices").input("x", [4]), t.param("w", [4], Init::Uniform(1.0)));
+        let first = x * w;
+        let y = (0..length).fold(first, |y, term| if is_chain { (y + x).tanh() } else { y + first * f64::from(term + 2) });
+        Sgd::new(0.1).minimize(t, y.sum(0).rows().mean());
+    })
+}
+
+fn attention() -> Result<Program> {
+    Program::trace(|t| {
+        let vertices = t.vertices("vertices");
+        let (g, x) = (t.edges("g", vertices, vertices), vertices.input("x", [16]));
+        let h = GatConv::new(8).heads(2).dropout(0.5).apply(t / 0, g, x).elu();
+        Adam::new(0.001).minimize(t, GcnConv::new(4).apply(t / 1, g, h).square().mean(0).rows().mean());
+    })
+}
+
+fn random_inputs(rng: &mut fastrand::Rng, vertices: usize) -> Result<Inputs> {
+    let graph = Graph::new(vertices, (0..3 * vertices).map(|_| (rng.usize(..vertices), rng.usize(..vertices))))?;
+    let x: Vec<f32> = (0..16 * vertices).map(|_| rng.f32()).collect();
+    Ok(Inputs::new().graph("g", &graph).tensor("x", &Tensor::new(&Device::cpu(), [vertices, 16], &x)?))
+}
+
+fn tiny_step() -> Result<f64> {
+    let (program, inputs) = (attention()?, random_inputs(&mut fastrand::Rng::with_seed(0), 4)?);
+    let mut state = program.init(&Device::cpu(), 0)?;
+    program.step(&mut state, &inputs, [])?;
+    let (outcome, profile) = Profile::record(|| program.step(&mut state, &inputs, []));
+    let (launches, began) = (profile.spans().iter().filter(|span| span.bytes.is_some()).count(), Instant::now());
+    (0..20_000).try_for_each(|_| program.step(&mut state, &inputs, []).map(drop))?;
+    outcome.map(|[]| began.elapsed().as_secs_f64() * 1e6 / 20_000.0 / launches as f64)
+}
+
+/// What the process holds after a few thousand steps on ever new graphs, and after 100,000.
+fn changing_graphs() -> Result<Vec<Json>> {
+    let (program, mut rng, mut held) = (attention()?, fastrand::Rng::with_seed(0), Vec::new());
+    let mut state = program.init(&Device::cpu(), 0)?;
+    for steps in [5_000, 95_000] {
+        for _ in 0..steps {
+            let vertices = rng.usize(1..100);
+            program.step(&mut state, &random_inputs(&mut rng, vertices)?, [])?;
+        }
+        let text = |name: &str| std::fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
+        let resident = text("status").lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok());
+        let files = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+        held.push([resident.unwrap_or(0), files, text("maps").lines().count()]);
+    }
+    let row = |(at, what): (usize, &str)| json!([format!("{what} after 5,000 and 100,000 steps on new graphs"), format!("{} and {}", held[0][at], held[1][at])]);
+    Ok(["resident KiB", "open files", "mappings"].into_iter().enumerate().map(row).collect())
+}
