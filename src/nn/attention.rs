@@ -155,7 +155,7 @@ impl<'t> GatConv<'t> {
 gat_layer! {
     /// GATv2 (Brody et al., 2022), whose ranking of neighbours depends on the vertex that asks.
     GatV2Conv {
-        /// Whether `lin_l` serves both ends, with no `lin_r`.
+        /// Whether `lin_l` serves both ends, with no `lin_r`, as in a file from safetensors' `save_model`.
         share_weights
     }
 }

@@ -83,7 +83,7 @@ impl<'t> Appnp<'t> {
     }
 
     options! {
-        /// The rate at which each step drops edges.
+        /// The rate at which each step drops edges: afresh, as in the paper, whereas PyG's stay dropped in later steps.
         dropout: f64;
         /// As for [`GcnConv`].
         add_self_loops: bool;

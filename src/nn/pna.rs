@@ -1,7 +1,7 @@
 //! Principal neighbourhood aggregation.
 
 use super::Aggregation;
-use crate::{Each, Edges, Init, Neighbor, Scope, Value, concat};
+use crate::{Edges, Init, Neighbor, Scope, Value, concat};
 
 /// How [`PnaConv`] scales an aggregate by the vertex's in-degree `d`, against the mean over the training graphs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,7 +95,7 @@ impl<'t> PnaConv<'t> {
                 let input = |u: Neighbor<'t>| concat([v.get(x), u.get(x)].into_iter().chain(e.map(|e| u.edge(e))), -1);
                 let messages =
                     v.in_neighbors().map(|u| network(p / "pre_nns" / tower, input(u), inner, self.pre_layers));
-                let aggregates: Vec<Value<'t>> = self.aggregators.iter().map(|&how| aggregate(how, messages)).collect();
+                let aggregates: Vec<Value<'t>> = self.aggregators.iter().map(|how| how.reduce(messages)).collect();
                 let degree = v.in_degree();
                 let scale = |scaler: &Scaler| match scaler {
                     Scaler::Identity => p.constant([1.0]),
@@ -117,12 +117,4 @@ impl<'t> PnaConv<'t> {
 /// Dense layers with ReLUs between them, numbered as in a `Sequential`.
 fn network<'t>(p: Scope<'t>, x: Value<'t>, width: usize, layers: usize) -> Value<'t> {
     (1..layers).fold(x.linear(p / 0, width), |h, layer| h.relu().linear(p / (2 * layer), width))
-}
-
-/// PyG's deviation is 0 up to a variance of 1e-5.
-fn aggregate<'t>(how: Aggregation, messages: Each<'t, Value<'t>>) -> Value<'t> {
-    match how {
-        Aggregation::Std => messages.var().le(1e-5).select(0.0, messages.std()),
-        _ => how.reduce(messages),
-    }
 }

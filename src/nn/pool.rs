@@ -16,7 +16,7 @@ pub enum Aggregation {
     Max,
     /// [`Each::var`].
     Var,
-    /// [`Each::std`].
+    /// [`Each::std`], but 0 up to a variance of 1e-5, as in PyG.
     Std,
 }
 
@@ -30,7 +30,7 @@ impl Aggregation {
             Self::Min => each.min(),
             Self::Max => each.max(),
             Self::Var => each.var(),
-            Self::Std => each.std(),
+            Self::Std => each.var().le(1e-5).select(0.0, each.std()),
         }
     }
 }
