@@ -1,0 +1,117 @@
+//! Every layer, with its usual options. Each row has a line of the same name in `make_fixtures.py`.
+
+use crate::compare::{Case, Target};
+use crate::fixture::EXPECTED;
+use crate::support::on_each_device;
+use sunstar::nn::{Aggregation::*, *};
+use sunstar::{Device, Scope, Value, concat};
+
+macro_rules! table {
+    ($($name:ident, $target:ident: $layer:expr;)*) => {
+        $(pub mod $name {
+            use super::*;
+
+            pub const CASE: Case = Case { name: stringify!($name), target: Target::$target, layer: $layer };
+
+            fn agrees_with_pyg(device: &Device) {
+                CASE.assert_agrees_with_pyg(device);
+            }
+            on_each_device!(agrees_with_pyg);
+
+            #[test]
+            fn starts_as_in_pyg() {
+                CASE.assert_starts_as_in_pyg();
+            }
+        })*
+
+        #[test]
+        fn every_recorded_layer_has_a_row() {
+            for name in EXPECTED.keys().filter_map(|key| key.strip_suffix("/edges")) {
+                assert!([$(stringify!($name)),*].contains(&name), "{name} has no row");
+            }
+        }
+    };
+}
+
+fn mlp<'t>(p: Scope<'t>, x: Value<'t>) -> Value<'t> {
+    x.linear(p / 0, 9).relu().linear(p / 2, 5)
+}
+
+const DEGREES: &[usize] = &[2, 1, 4, 0, 3];
+
+table! {
+    gcn, Same: |c| GcnConv::new(5).apply(c.p, c.g, c.x);
+    gcn_hubs, Same: |c| GcnConv::new(5).improved(true).edge_weight(c.edge_weight()).apply(c.p, c.g, c.x);
+    gcn_no_loops, Same: |c| {
+        GcnConv::new(5).add_self_loops(false).bias(false).edge_weight(c.edge_weight()).apply(c.p, c.g, c.x)
+    };
+    gcn_unnormalized, Same: |c| GcnConv::new(5).normalize(false).edge_weight(c.edge_weight()).apply(c.p, c.g, c.x);
+    appnp, Same: |c| Appnp::new(3, 0.15).dropout(0.5).edge_weight(c.edge_weight()).apply(c.p, c.g, c.x);
+
+    gat_hubs, Same: |c| c.with_attention(GatConv::new(5).heads(3).dropout(0.5).apply_with_attention(c.p, c.g, c.x));
+    gat_block, Prefix: |c| c.with_attention(GatConv::new(5).heads(3).apply_with_attention(c.p, c.g, c.x));
+    gat_edges, Same: |c| {
+        let conv = GatConv::new(5).heads(3).concat(false).edge_attr(c.edge_attr()).residual(true);
+        c.with_attention(conv.apply_with_attention(c.p, c.g, c.x))
+    };
+    gat_pair, Other: |c| {
+        let conv = GatConv::new(5).heads(3).negative_slope(0.1).add_self_loops(false).bias(false);
+        c.with_attention(conv.apply_with_attention(c.p, c.g, c.pair()))
+    };
+    gatv2_pair, Other: |c| {
+        let conv = GatV2Conv::new(5).heads(3).add_self_loops(false).residual(true);
+        c.with_attention(conv.apply_with_attention(c.p, c.g, c.pair()))
+    };
+    gatv2_edges, Same: |c| {
+        let conv = GatV2Conv::new(5).heads(3).edge_attr(c.edge_attr()).fill_value(0.5).share_weights(true);
+        c.with_attention(conv.apply_with_attention(c.p, c.g, c.x))
+    };
+    transformer_pair, Other: |c| {
+        c.with_attention(TransformerConv::new(5).heads(3).apply_with_attention(c.p, c.g, c.pair()))
+    };
+    transformer_edges, Same: |c| {
+        let conv = TransformerConv::new(5).heads(3).concat(false).beta(true).edge_attr(c.edge_attr());
+        c.with_attention(conv.apply_with_attention(c.p, c.g, c.x))
+    };
+    transformer_bare, Other: |c| {
+        let conv = TransformerConv::new(5).heads(3).bias(false).root_weight(false);
+        c.with_attention(conv.apply_with_attention(c.p, c.g, c.pair()))
+    };
+
+    sage_pair, Other: |c| SageConv::new(5).apply(c.p, c.g, c.pair());
+    sage_max, Same: |c| SageConv::new(5).aggr(Max).normalize(true).project(true).apply(c.p, c.g, c.x);
+    sage_std, Same: |c| SageConv::new(5).aggr(Std).root_weight(false).bias(false).apply(c.p, c.g, c.x * 0.008);
+    gin, Same: |c| GinConv::new(mlp).eps(0.25).apply(c.p, c.g, c.x);
+    gine, Same: |c| GineConv::new(mlp, c.edge_attr()).eps(0.25).train_eps(true).apply(c.p, c.g, c.x);
+    edge_conv, Same: |c| EdgeConv::new(mlp).apply(c.p, c.g, c.x);
+    res_gated_pair, Other: |c| ResGatedGraphConv::new(5).apply(c.p, c.g, c.pair());
+    res_gated_edges, Same: |c| {
+        ResGatedGraphConv::new(5).edge_attr(c.edge_attr()).root_weight(false).bias(false).apply(c.p, c.g, c.x)
+    };
+    rgcn_bases, Same: |c| RgcnConv::new(5, c.edge_type()).num_bases(3).apply(c.p, c.g, c.x);
+    rgcn_pair, Other: |c| RgcnConv::new(5, c.edge_type()).mean(false).apply(c.p, c.g, c.pair());
+
+    pna, Same: |c| {
+        let scalers = [Scaler::Identity, Scaler::Amplification, Scaler::Attenuation];
+        PnaConv::new(5, &[Mean, Min, Max, Std], &scalers, DEGREES).edge_attr(c.edge_attr()).apply(c.p, c.g, c.x)
+    };
+    pna_towers, Same: |c| {
+        let conv = PnaConv::new(6, &[Sum, Var], &[Scaler::Linear, Scaler::InverseLinear], DEGREES);
+        conv.towers(2).pre_layers(2).post_layers(2).divide_input(true).apply(c.p, c.g, c.x.slice(-1, ..6))
+    };
+
+    layer_norm, Same: |c| LayerNorm::new().eps(0.1).apply(c.p, c.x);
+    layer_norm_vertex, Same: |c| LayerNorm::new().eps(0.1).per_vertex(true).apply(c.p, c.x);
+    layer_norm_graph, Other: |c| LayerNorm::new().eps(0.1).affine(false).per_graph(c.g).apply(c.p, c.x);
+    batch_norm, Same: |c| BatchNorm::new().apply(c.p, c.x);
+    batch_norm_untracked, Same: |c| {
+        BatchNorm::new().eps(0.1).track_running_stats(false).torch_names(true).apply(c.p, c.x)
+    };
+    pools, Other: |c| concat([global_add_pool, global_mean_pool, global_max_pool].map(|pool| pool(c.g, c.x)), -1);
+    losses, Same: |c| {
+        let target = c.g.src().input("target", [7]);
+        c.p.output("binary", binary_cross_entropy(100.0 * c.x, target));
+        c.p.output("squared", 100.0 * squared_error(c.x, target));
+        cross_entropy(100.0 * c.x, c.g.src().ids("label", 7))
+    };
+}
