@@ -2,6 +2,7 @@
 
 use crate::support::{assert_close, numbers};
 use crate::{TOLERANCE, fixture};
+use std::collections::BTreeSet;
 use sunstar::{DType, Device, Edges, Graph, Inputs, Mode, Program, Scope, State, Value};
 
 /// What the edges lead to.
@@ -26,6 +27,10 @@ pub struct Given<'t> {
 impl<'t> Given<'t> {
     pub fn pair(self) -> (Value<'t>, Value<'t>) {
         (self.x, self.g.dst().input("x_dst", [4]))
+    }
+
+    pub fn pair_of_equal_widths(self) -> (Value<'t>, Value<'t>) {
+        (self.x.slice(-1, ..3), self.pair().1.slice(-1, ..3))
     }
 
     pub fn edge_weight(self) -> Value<'t> {
@@ -63,6 +68,11 @@ impl Case {
                 Target::Prefix => src.prefix("destinations"),
             };
             p.output("y", (self.layer)(Given { p, g: p.edges("graph", src, dst), x: src.input("x", [7]) }));
+
+            let mut trained = fixture::all(self.name, "gradient");
+            trained.retain(|name, _| !fixture::all(self.name, "input").contains_key(name));
+            let ours = BTreeSet::from_iter(p.params().into_iter().map(|(name, _)| name));
+            assert_eq!(Vec::from_iter(ours), Vec::from_iter(trained.into_keys()), "what an optimiser would train");
         });
         traced.unwrap()
     }

@@ -5,6 +5,7 @@ mod support;
 
 mod compare;
 mod differences;
+mod dropout;
 mod fixture;
 mod models;
 mod table;

@@ -89,6 +89,15 @@ def attend_in_block(module, edges, x):
     return attend(module, edges, x, x[:DESTINATIONS])
 
 
+def equal_widths(module, edges, x, x_dst, **per_edge):
+    return convolve(module, edges, x[:, :3], x_dst[:, :3], **per_edge)
+
+
+def nearly_equal_rows(module, edges, x):
+    """Puts variances on both sides of 1e-5, below which PyG's deviation is 0."""
+    return module(x * 0.008, edges)
+
+
 def alone(module, edges, x):
     return module(x)
 
@@ -181,7 +190,7 @@ def layers():
     layer("gatv2_pair", pyg.GATv2Conv(PAIR, 5, 3, add_self_loops=False, residual=True), "x_dst", bipartite, attend)
     conv = pyg.GATv2Conv(WIDTH, 5, 3, edge_dim=EDGE_WIDTH, fill_value=0.5, share_weights=True)
     layer("gatv2_edges", conv, "edge_attr", square, attend)
-    layer("transformer_pair", pyg.TransformerConv(PAIR, 5, 3), "x_dst", bipartite, attend)
+    layer("transformer_pair", pyg.TransformerConv(PAIR, 5, 3, dropout=0.5), "x_dst", bipartite, attend)
     conv = pyg.TransformerConv(WIDTH, 5, 3, concat=False, beta=True, edge_dim=EDGE_WIDTH)
     layer("transformer_edges", conv, "edge_attr", square, attend)
     conv = pyg.TransformerConv(PAIR, 5, 3, bias=False, root_weight=False)
@@ -193,6 +202,11 @@ def layers():
     layer("gin", pyg.GINConv(mlp(WIDTH), eps=0.25))
     layer("gine", pyg.GINEConv(mlp(WIDTH), eps=0.25, train_eps=True, edge_dim=EDGE_WIDTH), "edge_attr")
     layer("edge_conv", pyg.EdgeConv(mlp(2 * WIDTH)))
+    layer("gin_pair", pyg.GINConv(mlp(3), train_eps=True), "x_dst", bipartite, equal_widths)
+    layer("gine_pair", pyg.GINEConv(mlp(3)), "x_dst edge_attr", bipartite, equal_widths)
+    layer("edge_conv_pair", pyg.EdgeConv(mlp(6), "mean"), "x_dst", bipartite, equal_widths)
+    conv = pyg.GATv2Conv(3, 5, concat=False, add_self_loops=False, bias=False, share_weights=True)
+    layer("gatv2_shared_pair", conv, "x_dst", bipartite, equal_widths)
     layer("res_gated_pair", pyg.ResGatedGraphConv(PAIR, 5), "x_dst", bipartite)
     conv = pyg.ResGatedGraphConv(WIDTH, 5, edge_dim=EDGE_WIDTH, root_weight=False, bias=False)
     layer("res_gated_edges", conv, "edge_attr")
@@ -216,16 +230,11 @@ def layers():
     layer("losses", nn.Identity(), "target label", square, losses)
 
 
-def nearly_equal_rows(module, edges, x):
-    """Puts variances on both sides of 1e-5, below which PyG's deviation is 0."""
-    return module(x * 0.008, edges)
-
-
 def steps(name, module, make_optimizer, clip_norm=None, clip_value=None):
     """Four steps of regression, on batches of different sizes, and then a run on a fifth."""
     start(name)
     module = save_random_weights(name, module)
-    optimizer = make_optimizer(module.parameters())
+    optimizer, clipped = make_optimizer(module.parameters()), set()
     for step in range(5):
         x, target = uniform(6 + step, WIDTH) + 0.5, uniform(6 + step, WIDTH)
         loss = F.mse_loss(module.train(step < 4)(x.double()), target.double())
@@ -234,10 +243,12 @@ def steps(name, module, make_optimizer, clip_norm=None, clip_value=None):
             optimizer.zero_grad()
             loss.backward()
             if clip_value:
+                assert step > 0 or any(weight.grad.abs().max() > clip_value for weight in module.parameters())
                 nn.utils.clip_grad_value_(module.parameters(), clip_value)
             if clip_norm:
-                nn.utils.clip_grad_norm_(module.parameters(), clip_norm)
+                clipped.add(bool(nn.utils.clip_grad_norm_(module.parameters(), clip_norm) > clip_norm))
             optimizer.step()
+    assert not clip_norm or len(clipped) == 2, "the limit should be met in some steps and not in others"
     keep(f"{name}/final", module.state_dict())
 
 

@@ -67,7 +67,7 @@ table! {
         c.with_attention(conv.apply_with_attention(c.p, c.g, c.x))
     };
     transformer_pair, Other: |c| {
-        c.with_attention(TransformerConv::new(5).heads(3).apply_with_attention(c.p, c.g, c.pair()))
+        c.with_attention(TransformerConv::new(5).heads(3).dropout(0.5).apply_with_attention(c.p, c.g, c.pair()))
     };
     transformer_edges, Same: |c| {
         let conv = TransformerConv::new(5).heads(3).concat(false).beta(true).edge_attr(c.edge_attr());
@@ -84,6 +84,13 @@ table! {
     gin, Same: |c| GinConv::new(mlp).eps(0.25).apply(c.p, c.g, c.x);
     gine, Same: |c| GineConv::new(mlp, c.edge_attr()).eps(0.25).train_eps(true).apply(c.p, c.g, c.x);
     edge_conv, Same: |c| EdgeConv::new(mlp).apply(c.p, c.g, c.x);
+    gin_pair, Other: |c| GinConv::new(mlp).train_eps(true).apply(c.p, c.g, c.pair_of_equal_widths());
+    gine_pair, Other: |c| GineConv::new(mlp, c.edge_attr()).apply(c.p, c.g, c.pair_of_equal_widths());
+    edge_conv_pair, Other: |c| EdgeConv::new(mlp).aggr(Mean).apply(c.p, c.g, c.pair_of_equal_widths());
+    gatv2_shared_pair, Other: |c| {
+        let conv = GatV2Conv::new(5).concat(false).add_self_loops(false).bias(false).share_weights(true);
+        conv.apply(c.p, c.g, c.pair_of_equal_widths())
+    };
     res_gated_pair, Other: |c| ResGatedGraphConv::new(5).apply(c.p, c.g, c.pair());
     res_gated_edges, Same: |c| {
         ResGatedGraphConv::new(5).edge_attr(c.edge_attr()).root_weight(false).bias(false).apply(c.p, c.g, c.x)
