@@ -1,7 +1,7 @@
 """Writes what PyG and PyTorch compute into fixtures/: `python tests/layers/make_fixtures.py`.
 
-It needs torch, torch_geometric (last run with 2.8.1), numpy and safetensors. Weights and inputs are f32, and results are
-computed from them in f64, so that the tests' tolerance is all for our own rounding. Each name here is a test in Rust.
+It needs torch, torch_geometric (last run with 2.8.1), numpy and safetensors. Weights and inputs are f32, and results
+are computed from them in f64, so that the tests' tolerance is all for our own rounding. Each name is a test in Rust.
 """
 
 import shutil
@@ -107,7 +107,8 @@ def by_graph(module, edges, x):
 
 
 def pools(module, edges, x):
-    return torch.cat([pool(x, edges[1]) for pool in (pyg.global_add_pool, pyg.global_mean_pool, pyg.global_max_pool)], 1)
+    each = [pyg.global_add_pool, pyg.global_mean_pool, pyg.global_max_pool]
+    return torch.cat([pool(x, edges[1]) for pool in each], 1)
 
 
 def losses(module, edges, x, target, label):
@@ -161,7 +162,8 @@ def layer(name, module, extra="", graph=square, call=convolve, training=False):
     cotangents = {key: uniform(*output.shape) for key, output in outputs.items()}
     leaves |= dict(module.named_parameters())
     total = sum((outputs[key] * cotangents[key]).sum() for key in outputs)
-    gradients = dict(zip(leaves, torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)))
+    found = torch.autograd.grad(total, list(leaves.values()), materialize_grads=True)
+    gradients = dict(zip(leaves, found, strict=True))
     if "edge_weight" in gradients and module.add_self_loops:
         # PyTorch gives these a gradient, though their weights have no effect, as finite differences confirm.
         gradients["edge_weight"][overridden_loops(edges)] = 0
