@@ -83,7 +83,7 @@ impl Knowledge {
             .tensor("right", &column(device, (0..asked.len() * CHOICES).map(|at| at % CHOICES == 0))?))
     }
 
-    /// The filtered rank of each head and tail among all entities: other true answers do not count, and ties count half.
+    /// The filtered rank of each head and tail among all entities: other true answers are left out, ties count half.
     fn ranks(&self, facts: &[Fact], h: &Array2<f32>, relation: &Array2<f32>) -> Vec<f64> {
         let mut answers: HashMap<_, Vec<usize>> = HashMap::new();
         for [head, r, tail] in self.both_ways(&self.parts.concat()) {

@@ -114,7 +114,8 @@ macro_rules! gat_layer {
 
             fn finish(self, p: Scope<'t>, sum: Value<'t>, own: Value<'t>) -> Value<'t> {
                 let y = join_heads(sum, self.concat);
-                biased(p, if self.residual { y + Linear::glorot(y.width()).apply(p / "res", own) } else { y }, self.bias)
+                let y = if self.residual { y + Linear::glorot(y.width()).apply(p / "res", own) } else { y };
+                biased(p, y, self.bias)
             }
         }
     };
