@@ -114,7 +114,8 @@ macro_rules! gat_layer {
 
             fn finish(self, p: Scope<'t>, sum: Value<'t>, own: Value<'t>) -> Value<'t> {
                 let y = join_heads(sum, self.concat);
-                biased(p, if self.residual { y + Linear::glorot(y.width()).apply(p / "res", own) } else { y }, self.bias)
+                let y = if self.residual { y + Linear::glorot(y.width()).apply(p / "res", own) } else { y };
+                biased(p, y, self.bias)
             }
         }
     };
@@ -155,7 +156,7 @@ impl<'t> GatConv<'t> {
 gat_layer! {
     /// GATv2 (Brody et al., 2022), whose ranking of neighbours depends on the vertex that asks.
     GatV2Conv {
-        /// Whether `lin_l` serves both ends, with no `lin_r`.
+        /// Whether `lin_l` serves both ends, with no `lin_r`, as in a file from safetensors' `save_model`.
         share_weights
     }
 }
