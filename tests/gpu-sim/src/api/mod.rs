@@ -18,7 +18,7 @@ mod stream;
 use std::ffi::CString;
 use std::io::Write;
 
-use crate::error::{Error, Result, ensure};
+use crate::error::{Code, Error, Result, ensure};
 use crate::ledger;
 
 /// A context, stream, module or the like. The caller sees a pointer, but it is a number that is never used twice.
@@ -53,8 +53,11 @@ use export;
 fn call(name: &str, status: fn(&Error) -> u32, body: impl FnOnce() -> Result) -> u32 {
     let Err(error) = body() else { return 0 };
     let message = format!("{name}: {}", error.message);
-    // A closed stderr is no reason to withhold the status.
-    let _ = std::io::stderr().write_all(format!("gpu-sim: {message}\n").as_bytes());
+    // Offering a cubin first and then the PTX is what a caller should do.
+    if error.code != Code::NoBinary {
+        // A closed stderr is no reason to withhold the status.
+        let _ = std::io::stderr().write_all(format!("gpu-sim: {message}\n").as_bytes());
+    }
     ledger::with(|ledger| ledger.last_error = CString::new(message).unwrap_or_default());
     status(&error)
 }
