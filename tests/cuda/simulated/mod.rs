@@ -1,0 +1,13 @@
+//! What only the simulator can tell or do.
+
+mod counts;
+mod faults;
+mod steady;
+
+use crate::probe::Probe;
+
+fn probe() -> Probe {
+    let probe = Probe::find().expect("run this under tests/gpu-sim/run, or leave it out with `--skip simulated`");
+    probe.reset();
+    probe
+}
