@@ -125,3 +125,27 @@ SS_ACROSS(min, ss_min)
 // The value that the thread `step` away has.
 SS_INLINE real ss_exchange(u32 mask, real x, int step) { return __shfl_xor_sync(mask, x, step); }
 SS_INLINE vec ss_exchange(u32 mask, vec x, int step) { SS_LANEWISE(ss_exchange(mask, x[j], step)) }
+
+// Reads positions `begin..end` of an array of row numbers, N at a time, with one aligned load for each N.
+template <int N> struct Column {
+    struct alignas(4 * N) Piece { u32 numbers[N]; };
+    const Piece *__restrict__ pieces;
+    const u32 end;
+    Piece held = {};
+
+    SS_INLINE Column(const u32 *__restrict__ numbers, u32 begin, u32 end) : pieces((const Piece *)numbers), end(end) {
+        if (begin < end) held = pieces[begin / N];
+    }
+
+    // The numbers from `base` on, which lie across two pieces. Selecting them keeps the arrays in registers.
+    SS_INLINE void take(u32 base, u32 (&rows)[N]) {
+        u32 both[2 * N];
+        _Pragma("unroll") for (int j = 0; j < N; j++) both[j] = held.numbers[j];
+        if (end - base / N * N > N) held = pieces[base / N + 1];
+        _Pragma("unroll") for (int j = 0; j < N; j++) both[N + j] = held.numbers[j];
+        _Pragma("unroll") for (int step = N / 2; step > 0; step /= 2) {
+            _Pragma("unroll") for (int j = 0; j < N + step - 1; j++) both[j] = base & step ? both[j + step] : both[j];
+        }
+        _Pragma("unroll") for (int j = 0; j < N; j++) rows[j] = both[j];
+    }
+};

@@ -7,14 +7,14 @@ use super::block::{Defined, Sink};
 use super::expression::type_of;
 use super::{Arg, Layout, Printer, emit};
 use crate::ir::Ir;
-use crate::schedule::{Class, Domain, Frame, Instr, InstrId, Kernel, Place, Stage};
-use std::collections::BTreeSet;
+use crate::schedule::{Class, Domain, Frame, Instr, InstrId, Kernel, Place, RowId, Stage};
+use std::collections::{BTreeMap, BTreeSet};
 
 const WARP: usize = 32;
 /// The most vectors of a row that one thread keeps in registers.
 const MAX_HELD: usize = 8;
 /// The registers that one thread spends on loads in flight, and the most edges that it loads at once.
-const LOAD_REGISTERS: usize = 40;
+const LOAD_REGISTERS: usize = 48;
 const MAX_IN_FLIGHT: usize = 4;
 
 /// `ss_kernel(args..., const uint4 *items, u64 count, u64 merging, State *slots)`, launched with
@@ -41,6 +41,8 @@ pub(crate) struct CudaLayout {
 
 impl CudaLayout {
     pub const BLOCK: usize = 128;
+    /// An array of indices is read in aligned pieces of this many bytes, and must be padded to match.
+    pub const INDEX_PIECE: usize = MAX_IN_FLIGHT * size_of::<u32>();
 
     pub fn new(ir: &Ir, kernel: &Kernel) -> Self {
         let frame = kernel.frame();
@@ -49,18 +51,24 @@ impl CudaLayout {
             [4, 2, 1].into_iter().find(|lanes| *lanes <= most && frame.width.is_multiple_of(*lanes)).unwrap_or(1);
         let vectors = frame.width / lanes;
         let threads = match kernel.reduces_across() {
-            // Shuffles need a power of two. Of those, the most threads that leave few lanes idle.
+            // Shuffles need a power of two. Of those, the most threads that leave few lanes idle, but with two vectors
+            // each if a head is wide. The width alone decides, so that each kernel sums a head in the same order.
             true => {
                 let idle = |threads: usize| vectors.next_multiple_of(threads) as f64 / vectors as f64;
                 let options = (0..=WARP.ilog2())
                     .rev()
                     .map(|log| 1 << log)
+                    .filter(|&threads: &usize| vectors < 8 || 2 * threads <= vectors)
                     .filter(|&threads: &usize| threads == WARP || vectors.div_ceil(threads) <= 5);
                 options
                     .clone()
                     .find(|&threads| idle(threads) <= 1.2)
                     .or(options.min_by(|a, b| idle(*a).total_cmp(&idle(*b))))
                     .unwrap_or(WARP)
+            }
+            // Each warp of an item repeats its row numbers and its narrow arithmetic.
+            false if kernel.walks_groups(ir) && frame.heads * vectors > WARP && vectors.is_multiple_of(4) => {
+                vectors / 2
             }
             false => vectors,
         };
@@ -250,13 +258,21 @@ impl Printer<'_> {
         let in_flight = if loads.is_empty() || needed.len() > 64 {
             1
         } else {
-            (LOAD_REGISTERS / registers).clamp(1, MAX_IN_FLIGHT)
+            1 << (LOAD_REGISTERS / registers).clamp(1, MAX_IN_FLIGHT).ilog2()
         };
         let mut rows = self.rows_of(&sinks, &needed);
         rows.retain(|&row| kernel.row_stage(row) == Stage::Loop);
+        // Where a thread takes consecutive edges, one load brings a number for each.
+        let columns: BTreeMap<RowId, Arg> = (rows.iter().filter(|_| walkers == 1 && in_flight > 1))
+            .filter_map(|&row| Some((row, self.sorted_column(row)?)))
+            .collect();
+        for (row, &column) in &columns {
+            emit!(self, "Column<{in_flight}> column{}({}, begin, end);", row.0, self.arg(column));
+        }
 
         emit!(self, "for (u32 base = begin + walker; base < end; base += {}) {{", in_flight * walkers);
         rows.iter().for_each(|row| emit!(self, "u32 rows{}[{in_flight}];", row.0));
+        columns.keys().for_each(|row| emit!(self, "column{0}.take(base, rows{0});", row.0));
         for &id in &loads {
             let vectors = if kernel[id].class.wide { format!("[{}]", layout.chunks()) } else { String::new() };
             emit!(self, "{} loaded{}[{in_flight}]{vectors};", type_of(kernel[id].class), id.0);
@@ -267,7 +283,12 @@ impl Printer<'_> {
             rows.iter().filter(|_| with_rows).for_each(|row| emit!(printer, "const u32 r{0} = rows{0}[u];", row.0));
         };
         each_edge(self, false);
-        rows.iter().for_each(|&row| emit!(self, "const u32 r{0} = rows{0}[u] = {1};", row.0, self.row_number(row)));
+        for &row in &rows {
+            match columns.contains_key(&row) {
+                true => emit!(self, "const u32 r{0} = rows{0}[u];", row.0),
+                false => emit!(self, "const u32 r{0} = rows{0}[u] = {1};", row.0, self.row_number(row)),
+            }
+        }
         self.line("}");
 
         each_edge(self, true);

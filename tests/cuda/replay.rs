@@ -2,7 +2,6 @@
 
 use crate::fixtures::{VERTICES, classifier, gpu, graph, inputs, step, turn};
 use crate::support::{assert_close, awkward_graph};
-use std::sync::atomic::{AtomicBool, Ordering};
 use sunstar::Device;
 
 /// Losses over changing graphs and inputs. Each is dropped before the next is made, so addresses come round again.
@@ -26,26 +25,4 @@ fn losses(device: &Device) -> Vec<f64> {
 fn changed_graphs_and_inputs_are_seen() {
     let _turn = turn();
     assert_close("losses", &losses(&gpu()), &losses(&Device::reference()), 1e-4);
-}
-
-/// As PyTorch's `synchronize` does, in a process that has both. CUDA then abandons any recording in progress.
-#[test]
-#[ignore = "needs a GPU, or the simulated one"]
-fn another_library_may_wait_for_the_whole_gpu() {
-    let _turn = turn();
-    let (device, done) = (gpu(), AtomicBool::new(false));
-    let (expected, context) = (losses(&device), cudarc::driver::CudaContext::new(0).unwrap());
-    let found = std::thread::scope(|scope| {
-        let trainer = scope.spawn(|| (0..3).map(|_| losses(&device)).collect::<Vec<_>>());
-        scope.spawn(|| {
-            while !done.load(Ordering::Relaxed) {
-                // It is refused when it meets a recording.
-                _ = context.synchronize();
-            }
-        });
-        let found = trainer.join();
-        done.store(true, Ordering::Relaxed);
-        found
-    });
-    assert_eq!(found.unwrap(), vec![expected; 3]);
 }

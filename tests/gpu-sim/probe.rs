@@ -99,6 +99,11 @@ impl Probe {
         call!(self, gpu_sim_fail_launch(nth: u64) -> ());
     }
 
+    /// Invalidates the `nth` capture from now as it begins, as another thread's wait for the whole context would.
+    pub fn fail_capture(&self, nth: u64) {
+        call!(self, gpu_sim_fail_capture(nth: u64) -> ());
+    }
+
     /// Forgets the calls, the launches, the last error, and any failure still to come.
     pub fn reset(&self) {
         call!(self, gpu_sim_reset() -> ());

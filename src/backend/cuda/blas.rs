@@ -26,7 +26,9 @@ impl Blas {
         context.bind()?;
         // SAFETY: the library is loaded and the context current; the stream and workspace outlive the handle.
         unsafe {
-            check(sys::cublasCreate_v2(&mut handle))?;
+            check(sys::cublasCreate_v2(&mut handle)).map_err(|error| {
+                error.help("cuBLAS needs free memory to start, and a driver for its own major version of CUDA")
+            })?;
             let this = Self { handle: Handle(handle), workspace, context: context.clone() };
             // Setting the stream resets the workspace, so it goes first.
             check(sys::cublasSetStream_v2(handle, context.stream.0.cast()))?;

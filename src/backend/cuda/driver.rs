@@ -26,6 +26,19 @@ pub(super) fn check(result: CUresult, action: &str) -> Result<()> {
         CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION => {
             error(ErrorKind::Device).help("the driver is older than NVRTC: update it, or install an older NVRTC")
         }
+        CUresult::CUDA_ERROR_STUB_LIBRARY => {
+            error(ErrorKind::Device).help("this libcuda is the toolkit's stub: take `stubs` off LD_LIBRARY_PATH")
+        }
+        CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => {
+            error(ErrorKind::Device).help("libcuda does not match the kernel's module: restart after updating a driver")
+        }
+        CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
+        | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
+        | CUresult::CUDA_ERROR_LAUNCH_FAILED
+        | CUresult::CUDA_ERROR_LAUNCH_TIMEOUT
+        | CUresult::CUDA_ERROR_ECC_UNCORRECTABLE => {
+            error(ErrorKind::Device).help("after a fault in a running kernel, a GPU works again only in a new process")
+        }
         _ => error(ErrorKind::Device),
     })
 }
@@ -227,7 +240,9 @@ pub(super) struct Replay(Owned<sys::CUgraphExec>);
 
 impl Replay {
     /// Records what `launch` puts in the stream, without running it. Nothing else may use the stream meanwhile.
-    pub fn record(context: &Arc<Context>, launch: impl FnOnce() -> Result<()>) -> Result<Self> {
+    ///
+    /// `None` if CUDA abandoned the recording, as it does when any thread waits for the whole GPU.
+    pub fn record(context: &Arc<Context>, launch: impl FnOnce() -> Result<()>) -> Result<Option<Self>> {
         let (stream, mut graph, mut handle) = (context.stream.0, null_mut(), null_mut());
         // SAFETY: the stream is live, the capture is always ended, and each handle is checked before it is used.
         unsafe {
@@ -236,16 +251,19 @@ impl Replay {
                 "record a step",
             )?;
             let launched = launch();
-            let ended = check(sys::cuStreamEndCapture(stream, &mut graph), "record a step");
+            let ended = sys::cuStreamEndCapture(stream, &mut graph);
             let _graph = (!graph.is_null()).then(|| Owned {
                 handle: graph,
                 free: sys::cuGraphDestroy,
                 context: context.clone(),
             });
-            launched.and(ended)?;
+            if ended == CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED {
+                return Ok(None);
+            }
+            launched.and(check(ended, "record a step"))?;
             check(sys::cuGraphInstantiateWithFlags(&mut handle, graph, 0), "prepare a recorded step")?;
         }
-        Ok(Self(Owned { handle, free: sys::cuGraphExecDestroy, context: context.clone() }))
+        Ok(Some(Self(Owned { handle, free: sys::cuGraphExecDestroy, context: context.clone() })))
     }
 
     /// # Safety
@@ -272,9 +290,15 @@ impl Event {
 
     /// The time from an earlier event, once the stream has passed both.
     pub fn since(&self, earlier: &Self) -> Result<Duration> {
-        // SAFETY: both events are live and recorded.
-        let elapsed = unsafe { cudarc::driver::result::event::elapsed(earlier.0.handle, self.0.handle) };
-        let milliseconds = elapsed.or_else(|error| check(error.0, "time a kernel").map(|()| 0.0))?;
+        // cudarc would ask for `cuEventElapsedTime_v2`, and panic with a driver from before CUDA 12.8.
+        type Elapsed = unsafe extern "C" fn(*mut f32, sys::CUevent, sys::CUevent) -> CUresult;
+        let mut milliseconds = 0.0;
+        // SAFETY: that is the function's signature, and both events are live and recorded.
+        unsafe {
+            let elapsed = libraries::driver()?.get::<Elapsed>("cuEventElapsedTime");
+            let elapsed = elapsed.map_err(|cause| Error::device(format!("CUDA cannot time kernels: {cause}")))?;
+            check(elapsed(&mut milliseconds, earlier.0.handle, self.0.handle), "time a kernel")?;
+        }
         Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
     }
 }

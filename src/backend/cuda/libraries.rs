@@ -5,51 +5,56 @@ use libloading::Library;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-pub(super) fn driver() -> Result<()> {
-    static FOUND: OnceLock<bool> = OnceLock::new();
-    let found = FOUND.get_or_init(|| on_loader_path("cuda") || on_loader_path("nvcuda"));
-    found.then_some(()).ok_or_else(|| {
+pub(super) fn driver() -> Result<&'static Library> {
+    static FOUND: OnceLock<Option<&Library>> = OnceLock::new();
+    let found = FOUND.get_or_init(|| on_loader_path("cuda").or_else(|| on_loader_path("nvcuda")));
+    found.ok_or_else(|| {
         Error::device("there is no NVIDIA driver here (libcuda was not found)")
             .help("install the driver for your GPU, or use the CPU")
     })
 }
 
 pub(super) fn nvrtc() -> Result<()> {
-    static FOUND: OnceLock<bool> = OnceLock::new();
+    static FOUND: OnceLock<Option<&Library>> = OnceLock::new();
     let found =
         FOUND.get_or_init(|| find("nvrtc", "nvrtc-builtins", std::env::var_os("SUNSTAR_NVRTC_DIR").map(Into::into)));
-    found.then_some(()).ok_or_else(|| {
-        Error::device("NVRTC, which compiles CUDA kernels, was not found").help(
+    with_function(*found, "nvrtcGetSupportedArchs").ok_or_else(|| {
+        Error::device("NVRTC, which compiles CUDA kernels, was not found, or is too old").help(
             "`pip install nvidia-cuda-nvrtc` in the active Python environment, or set CUDA_PATH or SUNSTAR_NVRTC_DIR",
         )
     })
 }
 
 pub(super) fn cublas() -> Result<()> {
-    static FOUND: OnceLock<bool> = OnceLock::new();
+    static FOUND: OnceLock<Option<&Library>> = OnceLock::new();
     let found = FOUND.get_or_init(|| find("cublas", "cublasLt", None));
-    found.then_some(()).ok_or_else(|| {
-        Error::device("cuBLAS was not found")
+    with_function(*found, "cublasSetWorkspace_v2").ok_or_else(|| {
+        Error::device("cuBLAS was not found, or is too old")
             .help("`pip install nvidia-cublas` in the active Python environment, or set CUDA_PATH")
     })
 }
 
+/// Checks for the youngest function that we call. cudarc accepts libraries as old as CUDA 9, and would panic later.
+fn with_function(library: Option<&Library>, name: &str) -> Option<()> {
+    // SAFETY: the symbol is only looked up.
+    unsafe { library?.get::<extern "C" fn()>(name) }.ok().map(drop)
+}
+
 /// Loads a library for good. cudarc asks for it by name, and so gets the copy that is loaded.
-fn find(name: &str, companion: &str, chosen: Option<PathBuf>) -> bool {
+fn find(name: &str, companion: &str, chosen: Option<PathBuf>) -> Option<&'static Library> {
     let from = |folder: &Path| {
-        ["13", "12"].into_iter().any(|major| {
+        ["13", "12"].into_iter().find_map(|major| {
             let path = folder.join(format!("lib{name}.so.{major}"));
             // It opens its companion by name too, and a wheel's folder is not on the loader's path.
             let prefix = format!("lib{companion}.so.{major}");
             let companions = entries(folder)
                 .filter(|file| file.file_name().is_some_and(|file| file.to_string_lossy().starts_with(&prefix)));
-            path.is_file() && {
-                companions.for_each(|file| _ = load(&file));
-                load(&path)
-            }
+            path.is_file().then(|| companions.for_each(|file| _ = load(&file)))?;
+            load(&path)
         })
     };
-    chosen.is_some_and(|folder| from(&folder)) || on_loader_path(name) || folders().iter().any(|folder| from(folder))
+    let elsewhere = || folders().iter().find_map(|folder| from(folder));
+    chosen.and_then(|folder| from(&folder)).or_else(|| on_loader_path(name)).or_else(elsewhere)
 }
 
 /// Where toolkits, conda packages and NVIDIA's wheels put their libraries.
@@ -85,11 +90,11 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     paths.into_iter().rev()
 }
 
-fn on_loader_path(name: &str) -> bool {
-    cudarc::get_lib_name_candidates(name).iter().any(|file| load(Path::new(file)))
+fn on_loader_path(name: &str) -> Option<&'static Library> {
+    cudarc::get_lib_name_candidates(name).iter().find_map(|file| load(Path::new(file)))
 }
 
-fn load(path: &Path) -> bool {
+fn load(path: &Path) -> Option<&'static Library> {
     // SAFETY: these are NVIDIA's libraries, from places that the user controls, and they are never unloaded.
-    unsafe { Library::new(path) }.map(std::mem::forget).is_ok()
+    unsafe { Library::new(path) }.ok().map(|library| &*Box::leak(Box::new(library)))
 }

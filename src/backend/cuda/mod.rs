@@ -103,10 +103,16 @@ impl Cuda {
         )
     }
 
-    fn copy_in(&self, bytes: &[u8]) -> Result<Memory> {
-        let memory = self.pool.allocate(bytes.len())?;
+    /// Copies bytes to the GPU, with zeros after them up to a multiple of `unit`.
+    fn copy_in(&self, bytes: &[u8], unit: usize) -> Result<Memory> {
+        let memory = self.pool.allocate(bytes.len().next_multiple_of(unit))?;
         if !bytes.is_empty() {
             let _stream = self.stream()?;
+            if let padding @ 1.. = memory.len() - bytes.len() {
+                let end = memory.address() + bytes.len() as u64;
+                // SAFETY: the padding lies within the memory.
+                check(unsafe { sys::cuMemsetD8Async(end, 0, padding, self.context.stream.0) }, "pad an array")?;
+            }
             // SAFETY: both sides have `bytes.len()` bytes, and the copy ends before the slice is given back.
             let copied = unsafe {
                 sys::cuMemcpyHtoDAsync_v2(memory.address(), bytes.as_ptr().cast(), bytes.len(), self.context.stream.0)
@@ -217,7 +223,7 @@ impl Backend for Cuda {
         let mut staged = vec![0u64; bytes.div_ceil(8)];
         let staged = &mut bytemuck::cast_slice_mut(&mut staged)[..bytes];
         fill(staged);
-        self.copy_in(staged)
+        self.copy_in(staged, 1)
     }
 
     fn download(&self, memory: &Memory, read: &mut dyn FnMut(&[u8])) -> Result<()> {
@@ -244,7 +250,7 @@ impl Backend for Cuda {
     fn take_rows(&self, table: &Memory, row_bytes: usize, rows: &[usize]) -> Result<Memory> {
         assert!(table.is_reachable_from(&self.pool) && rows.iter().all(|row| (row + 1) * row_bytes <= table.len()));
         let (taken, rows) =
-            (self.pool.allocate(row_bytes.saturating_mul(rows.len()))?, self.copy_in(bytemuck::cast_slice(rows))?);
+            (self.pool.allocate(row_bytes.saturating_mul(rows.len()))?, self.copy_in(bytemuck::cast_slice(rows), 1)?);
         let module = self.load(&[include_str!("../../../kernels/take_rows.cu")])?.remove(0);
         let unit = [16, 4].into_iter().find(|unit| row_bytes.is_multiple_of(*unit)).unwrap_or(1);
         let [row_bytes, unit, count] = [row_bytes, unit, taken.len() / unit].map(|size| size as u64);
@@ -286,7 +292,9 @@ impl Engine for Cuda {
     }
 
     fn address_of(&self, indices: &Indices) -> Result<u64> {
-        Ok(indices.copy_on(self.serial, || self.copy_in(bytemuck::cast_slice(indices)))?.address())
+        Ok(indices
+            .copy_on(self.serial, || self.copy_in(bytemuck::cast_slice(indices), CudaLayout::INDEX_PIECE))?
+            .address())
     }
 
     unsafe fn execute(&self, launches: &[Launch<'_, Kernel>], batch: Batch<'_, Replays>) -> Result<Vec<Timing>> {
@@ -309,12 +317,14 @@ impl Engine for Cuda {
         match seen.iter().position(|(known, _)| *known == signature).filter(|_| launches.len() > 1) {
             Some(at) => {
                 seen[..=at].rotate_right(1);
-                let replay = match &mut seen[0].1 {
-                    Some(replay) => replay,
-                    unrecorded => unrecorded.insert(Replay::record(&self.context, launch_all)?),
-                };
-                // SAFETY: the recording holds exactly the addresses and sizes that the caller vouches for now.
-                unsafe { replay.launch() }?;
+                if seen[0].1.is_none() {
+                    seen[0].1 = Replay::record(&self.context, launch_all)?;
+                }
+                match &seen[0].1 {
+                    // SAFETY: the recording holds exactly the addresses and sizes that the caller vouches for now.
+                    Some(replay) => unsafe { replay.launch() }?,
+                    None => launch_all()?,
+                }
             }
             None => {
                 seen.insert(0, (signature, None));

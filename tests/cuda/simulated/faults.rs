@@ -7,7 +7,7 @@ use crate::support::random;
 use sunstar::{DType, Device, ErrorKind, Result, Tensor};
 
 /// Enough for a step to be launched, recorded and replayed.
-const STEPS: usize = 8;
+const STEPS: usize = 12;
 
 /// Tries once more after an error of this kind, and counts it.
 fn retried<T>(kind: ErrorKind, errors: &mut u64, mut attempt: impl FnMut() -> Result<T>) -> T {
@@ -72,6 +72,19 @@ fn any_launch_may_fail() {
     };
     let (calls, errors) = fail_each(ErrorKind::Device, launches, Probe::fail_launch);
     assert_eq!(errors, calls);
+}
+
+/// As when PyTorch, in another thread, waits for the whole GPU.
+#[test]
+#[ignore = "needs the simulated GPU"]
+fn a_step_whose_recording_is_abandoned_still_runs() {
+    let (_turn, probe) = (turn(), probe());
+    let (expected, _) = train(ErrorKind::Device);
+    let replays = probe.calls().graph_launches;
+    probe.reset();
+    probe.fail_capture(1);
+    assert_eq!(train(ErrorKind::Device), (expected, 0));
+    assert_eq!(probe.calls().graph_launches + 1, replays);
 }
 
 #[test]

@@ -4,18 +4,38 @@ use super::probe;
 use crate::fixtures::{VERTICES, classifier, gpu, graph, inputs, step, turn};
 use crate::probe::Calls;
 use crate::support::awkward_graph;
+use sunstar::Program;
+use sunstar::nn::{Adam, GatConv, cross_entropy};
+
+/// Many small parameters, whose blocks the pool could deal out in another order each step.
+fn attention() -> Program {
+    let program = Program::trace(|t| {
+        let vertices = t.vertices("vertices");
+        let g = t.edges("graph", vertices, vertices);
+        let layer = |x, index: usize| GatConv::new(3).dropout(0.5).apply(t / index, g, x).elu();
+        let loss = cross_entropy((0..3).fold(vertices.input("x", [4]), layer), vertices.ids("y", 3)).rows().mean();
+        t.output("loss", loss);
+        Adam::new(0.01).minimize(t, loss);
+    });
+    program.unwrap()
+}
 
 #[test]
 #[ignore = "needs the simulated GPU"]
 fn a_steady_step_is_one_graph_and_one_number() {
     let (_turn, probe) = (turn(), probe());
-    let (device, program) = (gpu(), classifier());
-    let (mut state, inputs) = (program.init(&device, 0).unwrap(), inputs(&device, &graph(0), 0));
-    (0..8).for_each(|_| _ = step(&program, &mut state, &inputs).unwrap());
-    for _ in 0..8 {
-        probe.reset();
-        step(&program, &mut state, &inputs).unwrap();
-        assert_eq!(probe.calls(), Calls { graph_launches: 1, copies_to_host: 1, bytes_to_host: 4, ..Calls::default() });
+    let steady = Calls { graph_launches: 1, copies_to_host: 1, bytes_to_host: 4, ..Calls::default() };
+    for program in [classifier(), attention()] {
+        let device = gpu();
+        let (mut state, inputs) = (program.init(&device, 0).unwrap(), inputs(&device, &graph(0), 0));
+        let calls = (0..60).map(|_| {
+            probe.reset();
+            step(&program, &mut state, &inputs).unwrap();
+            probe.calls()
+        });
+        let unsteady: Vec<_> = calls.enumerate().filter(|(_, calls)| *calls != steady).collect();
+        println!("{:?}", unsteady.iter().map(|(at, c)| (at, c.graph_launches, c.allocations)).collect::<Vec<_>>());
+        assert!(unsteady.iter().all(|(step, _)| *step < 8), "{:?}", unsteady.last());
     }
 }
 

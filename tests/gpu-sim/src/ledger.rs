@@ -15,6 +15,7 @@ pub struct Ledger {
     pub live: Arc<Live>,
     pub failing_allocation: Countdown,
     pub failing_launch: Countdown,
+    pub failing_capture: Countdown,
     pub recording: bool,
     pub launches: Vec<Record>,
     pub last_error: CString,

@@ -60,7 +60,8 @@ export! { driver_status;
         ensure!(!is_legacy(stream), CaptureUnsupported, "the legacy stream cannot be captured");
         let capture = &mut driver.context.streams.get(stream)?.capture;
         ensure!(capture.is_none(), IllegalState, "the stream is already capturing");
-        *capture = Some(Capture { work: Vec::new(), is_invalid: false, mode, thread: thread::current().id() });
+        let is_invalid = ledger::with(|ledger| ledger.failing_capture.is_due());
+        *capture = Some(Capture { work: Vec::new(), is_invalid, mode, thread: thread::current().id() });
         Ok(())
     }
 

@@ -34,6 +34,11 @@ extern "C" fn gpu_sim_fail_launch(nth: u64) {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn gpu_sim_fail_capture(nth: u64) {
+    ledger::with(|ledger| ledger.failing_capture = Countdown(nth));
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn gpu_sim_calls() -> Calls {
     ledger::with(|ledger| ledger.calls)
 }
