@@ -166,10 +166,16 @@ impl<E: Engine> Executable<E> {
 
     fn run_phase(&self, phase: Phase, call: &Call, buffers: &mut Buffers) -> Result<()> {
         let (schedule, pool) = (&*self.schedule, self.engine.pool());
-        for (buffer, memory) in schedule.buffers.iter().zip(buffers.iter_mut()) {
+        // The next state is last among the results. Served first, it alternates between two sets of blocks from the
+        // start, so a step's addresses soon repeat.
+        let results = schedule.results.iter().rev().map(|&node| schedule.buffer(node).index());
+        for at in results.chain(0..buffers.len()) {
+            let (buffer, memory) = (&schedule.buffers[at], &mut buffers[at]);
             let bytes = || Ok(call.binding.count(schedule.ir.sets(), buffer.set)?.saturating_mul(buffer.row_bytes));
             match buffer.home {
-                Home::Kept(own) | Home::Temporary(own) if own == phase => *memory = Some(pool.allocate(bytes()?)?),
+                Home::Kept(own) | Home::Temporary(own) if own == phase && memory.is_none() => {
+                    *memory = Some(pool.allocate(bytes()?)?)
+                }
                 Home::Leaf(leaf) if phase != Phase::Static => {
                     *memory = call.leaves[leaf.index()].clone();
                     if memory
