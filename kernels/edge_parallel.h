@@ -19,28 +19,31 @@ typedef struct {
     float *weight, *d_weight;
 } Tables;
 
+// A kernel's body runs for each edge `e` from `u` to `v`, head `h`, and column `c` of a row of HEADS by `width`.
 #ifdef __CUDACC__
 #define INLINE __device__ __forceinline__
-#define KERNEL(name, columns, ...)                                                  \
-    extern "C" __global__ void name(const Tables t) {                               \
-        const u64 thread = (u64)blockIdx.x * blockDim.x + threadIdx.x;              \
-        const u64 e = thread / (columns), c = thread % (columns);                   \
-        if (e >= t.edges) return;                                                   \
-        const u64 u = __ldg(t.src + e), v = __ldg(t.dst + e);                       \
-        __VA_ARGS__                                                                 \
+#define KERNEL(name, width, ...)                                                           \
+    extern "C" __global__ void name(const Tables t) {                                      \
+        const u64 thread = (u64)blockIdx.x * blockDim.x + threadIdx.x;                     \
+        const u64 e = thread / (HEADS * width), c = thread % (HEADS * width), h = c / width; \
+        if (e >= t.edges) return;                                                          \
+        const u64 u = __ldg(t.src + e), v = __ldg(t.dst + e);                              \
+        __VA_ARGS__                                                                        \
     }
 INLINE void add(float *to, float x) { atomicAdd(to, x); }
 INLINE void raise_to(u32 *to, u32 x) { atomicMax(to, x); }
 #else
 #include <math.h>
 #define INLINE static inline
-#define KERNEL(name, columns, ...)                                                  \
-    void name(const Tables *tables) {                                               \
-        const Tables t = *tables;                                                   \
-        for (u64 e = 0; e < t.edges; e++) {                                         \
-            const u64 u = t.src[e], v = t.dst[e];                                   \
-            _Pragma("GCC ivdep") for (u64 c = 0; c < (columns); c++) { __VA_ARGS__ } \
-        }                                                                           \
+#define KERNEL(name, width, ...)                                                           \
+    void name(const Tables *tables) {                                                      \
+        const Tables t = *tables;                                                          \
+        for (u64 e = 0; e < t.edges; e++) {                                                \
+            const u64 u = t.src[e], v = t.dst[e];                                          \
+            for (u64 h = 0; h < HEADS; h++) {                                              \
+                _Pragma("omp simd") for (u64 c = h * width; c < (h + 1) * width; c++) { __VA_ARGS__ } \
+            }                                                                              \
+        }                                                                                  \
     }
 INLINE void add(float *to, float x) { *to += x; }
 INLINE void raise_to(u32 *to, u32 x) { *to = *to > x ? *to : x; }
@@ -59,31 +62,31 @@ INLINE float from_ordered(u32 x) {
     return y.number;
 }
 
-KERNEL(sum, ROW, add(&t.y[v * ROW + c], t.x[u * ROW + c]);)
-KERNEL(weighted_sum, ROW, add(&t.y[v * ROW + c], t.weight[e * HEADS + c / WIDTH] * t.x[u * ROW + c]);)
-KERNEL(weighted_sum_back, ROW, add(&t.dx[u * ROW + c], t.weight[e * HEADS + c / WIDTH] * t.dy[v * ROW + c]);)
+KERNEL(sum, WIDTH, add(&t.y[v * ROW + c], t.x[u * ROW + c]);)
+KERNEL(weighted_sum, WIDTH, add(&t.y[v * ROW + c], t.weight[e * HEADS + h] * t.x[u * ROW + c]);)
+KERNEL(weighted_sum_back, WIDTH, add(&t.dx[u * ROW + c], t.weight[e * HEADS + h] * t.dy[v * ROW + c]);)
 
-KERNEL(score, HEADS,
-    const float sum = t.left[u * HEADS + c] + t.right[v * HEADS + c], leaky = sum > 0 ? sum : SLOPE * sum;
-    t.weight[e * HEADS + c] = leaky;
-    raise_to(&t.top[v * HEADS + c], to_ordered(leaky));
+KERNEL(score, 1,
+    const float sum = t.left[u * HEADS + h] + t.right[v * HEADS + h], leaky = sum > 0 ? sum : SLOPE * sum;
+    t.weight[e * HEADS + h] = leaky;
+    raise_to(&t.top[v * HEADS + h], to_ordered(leaky));
 )
-KERNEL(exponentiate, HEADS,
-    const float power = expf(t.weight[e * HEADS + c] - from_ordered(t.top[v * HEADS + c]));
-    t.weight[e * HEADS + c] = power;
-    add(&t.total[v * HEADS + c], power);
+KERNEL(exponentiate, 1,
+    const float power = expf(t.weight[e * HEADS + h] - from_ordered(t.top[v * HEADS + h]));
+    t.weight[e * HEADS + h] = power;
+    add(&t.total[v * HEADS + h], power);
 )
-KERNEL(normalize, HEADS, t.weight[e * HEADS + c] /= t.total[v * HEADS + c];)
+KERNEL(normalize, 1, t.weight[e * HEADS + h] /= t.total[v * HEADS + h];)
 
-KERNEL(weight_back, HEADS,
+KERNEL(weight_back, 1,
     float dot = 0;
-    for (int d = 0; d < WIDTH; d++) dot += t.dy[v * ROW + c * WIDTH + d] * t.x[u * ROW + c * WIDTH + d];
-    t.d_weight[e * HEADS + c] = dot;
-    add(&t.dot[v * HEADS + c], t.weight[e * HEADS + c] * dot);
+    for (int d = 0; d < WIDTH; d++) dot += t.dy[v * ROW + h * WIDTH + d] * t.x[u * ROW + h * WIDTH + d];
+    t.d_weight[e * HEADS + h] = dot;
+    add(&t.dot[v * HEADS + h], t.weight[e * HEADS + h] * dot);
 )
-KERNEL(score_back, HEADS,
-    const float slope = t.left[u * HEADS + c] + t.right[v * HEADS + c] > 0 ? 1 : SLOPE;
-    const float gradient = slope * t.weight[e * HEADS + c] * (t.d_weight[e * HEADS + c] - t.dot[v * HEADS + c]);
-    add(&t.d_left[u * HEADS + c], gradient);
-    add(&t.d_right[v * HEADS + c], gradient);
+KERNEL(score_back, 1,
+    const float slope = t.left[u * HEADS + h] + t.right[v * HEADS + h] > 0 ? 1 : SLOPE;
+    const float gradient = slope * t.weight[e * HEADS + h] * (t.d_weight[e * HEADS + h] - t.dot[v * HEADS + h]);
+    add(&t.d_left[u * HEADS + h], gradient);
+    add(&t.d_right[v * HEADS + h], gradient);
 )

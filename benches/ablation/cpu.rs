@@ -68,7 +68,7 @@ impl Machine for Cpu {
     fn compile(&self, source: &str) -> Outcome<Self::Module> {
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("baseline.c"), source)?;
-        let flags = "-O3 -march=native -fno-math-errno -shared -fPIC baseline.c -o baseline.so -lm";
+        let flags = "-O3 -march=native -fno-math-errno -fopenmp-simd -shared -fPIC baseline.c -o baseline.so -lm";
         let compiler = std::env::var_os("CC").unwrap_or("cc".into());
         if !Command::new(compiler).args(flags.split(' ')).current_dir(&folder).status()?.success() {
             return Err("the baseline did not compile".into());
