@@ -1,5 +1,7 @@
 // The prelude of CUDA kernels. It includes no header, so NVRTC needs no toolkit.
 // A thread holds one head: a narrow value is a number, and a wide one is SS_LANES neighbouring columns.
+// Every kernel declares its place in full, whether or not it needs it all.
+#pragma nv_diag_suppress declared_but_not_referenced, set_but_not_used
 template <class T> struct alignas(SS_LANES * sizeof(T)) Pack {
     T lanes[SS_LANES];
     SS_INLINE T &operator[](int j) { return lanes[j]; }

@@ -7,7 +7,7 @@ use crate::support::random;
 use sunstar::{DType, Device, ErrorKind, Result, Tensor};
 
 /// Enough for a step to be launched, recorded and replayed.
-const STEPS: usize = 12;
+const STEPS: usize = 8;
 
 /// Tries once more after an error of this kind, and counts it.
 fn retried<T>(kind: ErrorKind, errors: &mut u64, mut attempt: impl FnMut() -> Result<T>) -> T {

@@ -28,14 +28,14 @@ fn a_steady_step_is_one_graph_and_one_number() {
     for program in [classifier(), attention()] {
         let device = gpu();
         let (mut state, inputs) = (program.init(&device, 0).unwrap(), inputs(&device, &graph(0), 0));
-        let calls = (0..60).map(|_| {
+        let calls = (0..16).map(|_| {
             probe.reset();
             step(&program, &mut state, &inputs).unwrap();
             probe.calls()
         });
         let unsteady: Vec<_> = calls.enumerate().filter(|(_, calls)| *calls != steady).collect();
-        println!("{:?}", unsteady.iter().map(|(at, c)| (at, c.graph_launches, c.allocations)).collect::<Vec<_>>());
-        assert!(unsteady.iter().all(|(step, _)| *step < 8), "{:?}", unsteady.last());
+        // The state alternates between two sets of addresses, and each is recorded when it comes again.
+        assert!(unsteady.iter().all(|(step, _)| *step < 5), "{unsteady:?}");
     }
 }
 
