@@ -54,7 +54,8 @@ pub trait Machine {
 
     fn measure(&self, mut work: impl FnMut() -> Outcome) -> Outcome<Cost> {
         match self.probe() {
-            Some(probe) => count(probe, work),
+            // The time means nothing there, but the calls that take it are rehearsed.
+            Some(probe) => count(probe, || self.time(&mut work).map(drop)),
             None => median(|| self.time(&mut work)).map(Cost::Time),
         }
     }

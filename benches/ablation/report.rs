@@ -14,13 +14,14 @@ pub struct Report {
 
 impl Report {
     pub fn begin(machine: &impl Machine) -> Outcome<Self> {
+        let words = if machine.probe().is_some() { 1024 } else { COPIED_WORDS };
+        let (from, mut to) = (machine.upload(&vec![1f32; words])?, machine.zeros(words)?);
+        let time = median(|| machine.time(&mut || machine.copy(&from, &mut to)))?;
         if machine.probe().is_some() {
             println!("Counts on {}, for each edge. They are not times.", machine.device());
             return Ok(Self { bandwidth: None });
         }
-        let (from, mut to) = (machine.upload(&vec![1f32; COPIED_WORDS])?, machine.zeros(COPIED_WORDS)?);
-        let time = median(|| machine.time(&mut || machine.copy(&from, &mut to)))?;
-        let bandwidth = (2 * 4 * COPIED_WORDS) as f64 / time.as_secs_f64();
+        let bandwidth = (2 * 4 * words) as f64 / time.as_secs_f64();
         println!("Median times on {}, where a copy reads and writes {:.0} GB/s.", machine.device(), bandwidth / 1e9);
         Ok(Self { bandwidth: Some(bandwidth) })
     }

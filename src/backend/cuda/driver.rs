@@ -103,8 +103,8 @@ impl Context {
         let arch = (capability[0] * 10 + capability[1]) as u32;
         let mut this = Self { device, context: Handle(context), stream: Handle(null_mut()), name, arch };
         this.bind()?;
-        // SAFETY: the context is current.
         check(
+            // SAFETY: the context is current.
             unsafe { sys::cuStreamCreate(&mut this.stream.0, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32) },
             "make a stream",
         )?;
@@ -164,8 +164,8 @@ impl Heap for Arc<Context> {
     fn allocate(&self, bytes: usize) -> Result<(u64, Box<dyn Any + Send + Sync>)> {
         self.bind()?;
         let mut address = 0;
-        // SAFETY: the context is current. `cuMemFree` waits for work that may still use the block.
         check(
+            // SAFETY: the context is current. `cuMemFree` waits for work that may still use the block.
             unsafe { sys::cuMemAlloc_v2(&mut address, bytes) },
             &format!("allocate {} MiB", bytes.div_ceil(1 << 20)),
         )?;
@@ -213,8 +213,8 @@ impl Module {
         if blocks == 0 {
             return Ok(());
         }
-        // SAFETY: the driver copies the parameters before it returns, and the caller vouches for them.
         check(
+            // SAFETY: the driver copies the parameters before it returns, and the caller vouches for them.
             unsafe {
                 sys::cuLaunchKernel(
                     function,

@@ -301,8 +301,8 @@ impl Engine for Cuda {
         batch.notes.device.get_or_init(|| (self.context.clone(), self.stream.clone()));
         let stream = self.stream()?;
         for (at, word) in (0..).step_by(4).zip(batch.key.into_iter().flatten()) {
-            // SAFETY: the key's memory has two words.
             check(
+                // SAFETY: the key's memory has two words.
                 unsafe { sys::cuMemsetD32Async(self.key.address() + at, word, 1, self.context.stream.0) },
                 "set the step's key",
             )?;
