@@ -8,6 +8,10 @@ pub mod data;
 mod dsl;
 mod graph;
 mod ir;
+#[cfg(feature = "mpi")]
+mod link;
+#[cfg(feature = "mpi")]
+pub mod mpi;
 pub mod nn;
 mod passes;
 mod runtime;

@@ -27,6 +27,15 @@ pub(super) trait Engine: Backend + Sized + 'static {
     /// Where kernels find these indices, for as long as they live.
     fn address_of(&self, indices: &Indices) -> Result<u64>;
 
+    /// Copies bytes from the host to the start of `memory`. A device that uses the host's memory is never asked.
+    ///
+    /// # Safety
+    /// Nobody else may be reading `memory`.
+    #[cfg(feature = "mpi")]
+    unsafe fn overwrite(&self, _memory: &Memory, _bytes: &[u8]) -> Result<()> {
+        Err(Error::internal("host memory was staged"))
+    }
+
     /// Runs launches in order, and times each if asked.
     ///
     /// # Safety
@@ -158,6 +167,8 @@ impl<E: Engine> Executable<E> {
         for &map in &self.schedule.static_inputs.1 {
             identity.push(call.binding.map(sets, map)?.id());
         }
+        #[cfg(feature = "mpi")]
+        identity.extend(call.binding.part().ok().map(|graph| graph.src().id()));
         remembered(&self.statics, REMEMBERED, identity, || {
             let mut buffers = self.tables.clone();
             self.run_phase(Phase::Static, call, &mut buffers).map(|()| buffers)
@@ -194,14 +205,21 @@ impl<E: Engine> Executable<E> {
                     resolver.kernel(kernel.domain, kernels.next().expect("each kernel was compiled"))?
                 }
                 Step::Gemm(gemm) => Launch::Gemm(resolver.products(gemm)?),
+                #[cfg(feature = "mpi")]
+                Step::Exchange(_) => continue,
             });
         }
         let slots = pool.allocate(resolver.slot_bytes)?;
         let (real, key) = (schedule.ir.declared.real, resolver.draws.then_some(call.key));
         let batch = Batch { notes: &self.notes, real, slots: slots.address(), key, timed: profile::is_on() };
+        #[cfg(not(feature = "mpi"))]
         // SAFETY: each buffer was allocated, or checked above, to hold its set's rows; the maps come from one binding,
         // whose counts agree with them; and `buffers`, `slots` and the resolver keep all of it alive meanwhile.
         let timings = unsafe { self.engine.execute(&launches, batch) }?;
+        #[cfg(feature = "mpi")]
+        // SAFETY: as above.
+        let timings =
+            unsafe { super::exchange::execute(&*self.engine, schedule, steps, buffers, call, &launches, batch) }?;
         drop(resolver);
 
         for (step, timing) in steps.iter().zip(timings) {

@@ -7,6 +7,8 @@ mod cache;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
+#[cfg(feature = "mpi")]
+mod exchange;
 mod executable;
 mod host;
 #[cfg(feature = "data")]

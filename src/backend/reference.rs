@@ -176,6 +176,10 @@ fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> Result<Table
             }
             from(sums.into_iter().flatten().collect())?
         }
+        #[cfg(feature = "mpi")]
+        Op::Exchange(exchange) => {
+            from(super::exchange::interpret(exchange, args[0].iter(), ty.shape.size(), rows, call)?)?
+        }
         op @ (Op::Training | Op::Detach | Op::Anchor(_) | Op::Grad) => {
             return Err(Error::internal(format!("{op:?} was left")));
         }

@@ -27,6 +27,9 @@ pub enum ErrorKind {
     NotFinite,
     /// A bug in Sunstar.
     Internal,
+    /// Another rank has failed, has left, or is doing something else.
+    #[cfg(feature = "mpi")]
+    Peer,
 }
 
 /// An error that names its cause and, where there is one, the way out.

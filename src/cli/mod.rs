@@ -1,5 +1,6 @@
 //! The command line: a file for each subcommand, and one place where failures become exit statuses.
 
+mod crew;
 mod doctor;
 mod explain;
 mod feed;
@@ -7,7 +8,10 @@ mod infer;
 mod inspect;
 mod keeper;
 mod model;
+mod partition;
 mod profile;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod source;
 mod target;
 mod train;
@@ -16,12 +20,16 @@ use clap::{CommandFactory, Parser, Subcommand};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// An error of the library, or of writing to standard output.
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 /// The exit status of a run that a signal stopped, as a shell gives it.
 const INTERRUPTED: u8 = 130;
+
+/// Whether another process of the same run does the talking.
+static QUIET: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, thiserror::Error)]
 #[error("stopped after {steps} steps; --checkpoint and --save, if given, hold the run so far")]
@@ -46,6 +54,8 @@ enum Command {
     Explain(explain::Explain),
     /// Describe a graph file or data set
     Inspect(inspect::Inspect),
+    /// Cut a data set into parts, for training on several machines
+    Partition(partition::Split),
     /// Say which devices work here, and what the others lack
     Doctor(doctor::Doctor),
 }
@@ -53,12 +63,20 @@ enum Command {
 pub fn run() -> ExitCode {
     let out = &mut io::stdout().lock();
     let outcome = match Cli::parse().command {
-        Command::Train(train) => train.run(out),
+        #[cfg(feature = "mpi")]
+        Command::Train(train) => return ranks::train(train.checked(), out),
+        #[cfg(not(feature = "mpi"))]
+        Command::Train(train) => train.checked().run(&crew::Alone, out),
         Command::Infer(infer) => infer.run(out),
         Command::Explain(explain) => explain.run(out),
         Command::Inspect(inspect) => inspect.run(out),
+        Command::Partition(split) => split.run(out),
         Command::Doctor(doctor) => doctor.run(out),
     };
+    conclude(outcome, out)
+}
+
+fn conclude(outcome: Outcome, out: &mut dyn Write) -> ExitCode {
     match outcome.and_then(|()| Ok(out.flush()?)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<Interrupted>() => {
@@ -97,5 +115,7 @@ fn fail(error: impl std::fmt::Display) -> ExitCode {
 
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.
 fn tell(message: impl std::fmt::Display) {
-    _ = writeln!(io::stderr(), "{message}");
+    if !QUIET.load(Ordering::Relaxed) {
+        _ = writeln!(io::stderr(), "{message}");
+    }
 }

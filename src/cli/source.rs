@@ -8,7 +8,7 @@ use sunstar::data::{Column, Dataset, Reader};
 
 const AMBIGUITIES: &str = "Text files (columns go by name, or by number from 1)";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Data")]
 pub struct Source {
     /// A graph file, folder or archive, or cora, citeseer or pubmed [default: a built-in graph]
@@ -94,6 +94,12 @@ impl Source {
         };
         bar.finish_and_clear();
         data.inspect(|data| data.notes().iter().for_each(|note| tell(format_args!("note: {note}"))))
+    }
+
+    /// Whether any flag says how to read the data.
+    #[cfg(feature = "mpi")]
+    pub fn has_options(&self) -> bool {
+        *self != Self { data: self.data.clone(), ..Self::default() }
     }
 
     fn reader(&self) -> Reader {

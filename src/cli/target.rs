@@ -28,7 +28,7 @@ pub struct Target {
     device: Kind,
     /// The CPU's threads [default: one a core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
-    threads: Option<u16>,
+    pub threads: Option<u16>,
     /// How features are stored; with f16 and bf16, weights and arithmetic stay f32
     #[arg(long, value_enum, default_value = "f32")]
     dtype: Precision,

@@ -1,5 +1,6 @@
 //! `sunstar train`.
 
+use super::crew::Crew;
 use super::feed::{Feed, Sampled, Whole};
 use super::keeper::Keeper;
 use super::model::{Architecture, Kind, Model, Recipe};
@@ -46,7 +47,7 @@ pub struct Train {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    source: Source,
+    pub source: Source,
 }
 
 fn fanout(text: &str) -> Result<usize, &'static str> {
@@ -79,18 +80,21 @@ fn milliseconds(since: Instant) -> f64 {
 }
 
 impl Train {
-    pub fn run(mut self, out: &mut dyn Write) -> Outcome {
-        self.check_flags();
+    pub fn run(mut self, crew: &dyn Crew, out: &mut dyn Write) -> Outcome {
+        if crew.divides() && !self.fanout.is_empty() {
+            return Err("--fanout samples batches in one process, and cannot train across ranks".into());
+        }
+        self.keeper.is_silent = !crew.leads();
         self.keeper.check_paths()?;
-        let device = self.target.open(0, false)?;
-        let Some(folder) = self.profile.clone() else { return self.train(&device, out) };
+        let device = crew.open(&mut self.target)?;
+        let Some(folder) = self.profile.clone().filter(|_| crew.leads()) else { return self.train(crew, &device, out) };
         std::fs::create_dir_all(&folder).map_err(|cause| format!("cannot make {}: {cause}", folder.display()))?;
-        let (outcome, recorded) = Profile::record(|| self.train(&device, out));
+        let (outcome, recorded) = Profile::record(|| self.train(crew, &device, out));
         outcome?;
         profile::write(&recorded, &device, &folder)
     }
 
-    fn check_flags(&self) {
+    pub fn checked(self) -> Self {
         let (given, layers) = (self.fanout.len(), self.architecture.layers());
         if given > 0 && self.architecture.model == Kind::Appnp {
             wrong_flags("appnp reaches ten hops, and cannot be trained with --fanout");
@@ -99,10 +103,11 @@ impl Train {
         } else if self.keeper.patience.is_some() && self.eval_every == Some(0) {
             wrong_flags("--patience needs evaluations, which --eval-every 0 turns off");
         }
+        self
     }
 
-    fn job(&self, device: &Device) -> Outcome<Job> {
-        let data = self.source.load()?;
+    fn job(&self, crew: &dyn Crew, device: &Device) -> Outcome<Job> {
+        let data = crew.load(&self.source)?;
         let features = data.check_trainable()?.0.width();
         if data.edge_weights().is_some() {
             tell("note: these models do not use the edges' weights");
@@ -113,7 +118,8 @@ impl Train {
             classes: data.classes(),
             dtype: self.target.dtype(),
         };
-        let has_split = [Split::Valid, Split::Test].map(|split| data.mask(split).contains(&true));
+        let has = |split| crew.any(data.mask(split).contains(&true));
+        let has_split = [has(Split::Valid)?, has(Split::Test)?];
         let keeps_best = self.keeper.patience.is_some();
         if self.fanout.is_empty() {
             let program = model.on_graph(Some(&self.recipe), keeps_best)?;
@@ -123,14 +129,14 @@ impl Train {
         Ok(Job { program: model.on_blocks(&self.recipe, keeps_best)?, feed: Box::new(feed), has_split })
     }
 
-    fn train(&mut self, device: &Device, out: &mut dyn Write) -> Outcome {
-        let job = self.job(device)?;
+    fn train(&mut self, crew: &dyn Crew, device: &Device, out: &mut dyn Write) -> Outcome {
+        let job = self.job(crew, device)?;
         if self.keeper.patience.is_some() && !job.has_split[0] {
             return Err("--patience needs validation vertices, and this data has none".into());
         }
         let mut state = job.program.init(device, self.seed)?;
         self.keeper.start(&mut state)?;
-        let history = self.epochs(&job, &mut state)?;
+        let history = self.epochs(crew, &job, &mut state)?;
         self.keeper.finish(&mut state)?;
         if history.was_interrupted {
             return Err(Interrupted { steps: state.steps() }.into());
@@ -139,12 +145,14 @@ impl Train {
         let accuracy = job.feed.accuracy(&state)?;
         let [val, test] = [0, 1].map(|split| job.has_split[split].then_some(accuracy[split]));
         let (History { loss, epoch_ms, compile_ms, prepare_ms, .. }, best) = (history, self.keeper.best(&state)?);
+        let ranks = crew.report()?;
         if self.json {
             let mut object = json!({
                 "device": kind_of(device), "device_name": device.to_string(), "loss": loss, "epoch_ms": epoch_ms,
                 "compile_ms": compile_ms, "prepare_ms": prepare_ms, "val_accuracy": val, "test_accuracy": test,
             });
             best.iter().for_each(|&(_, epoch)| object["best_epoch"] = epoch.into());
+            ranks.into_iter().for_each(|(_, ranks)| object["ranks"] = ranks);
             return Ok(writeln!(out, "{object}")?);
         }
         let mut times = epoch_ms;
@@ -156,6 +164,9 @@ impl Train {
                 times.len()
             )?;
         }
+        if let Some((line, _)) = ranks {
+            writeln!(out, "{line}")?;
+        }
         if let Some((_, epoch)) = best {
             writeln!(out, "kept the weights of epoch {epoch}")?;
         }
@@ -163,10 +174,18 @@ impl Train {
         Ok(writeln!(out, "validation accuracy {}, test accuracy {}", percent(val), percent(test))?)
     }
 
-    fn epochs(&mut self, Job { program, feed, has_split }: &Job, state: &mut State) -> Outcome<History> {
+    fn epochs(
+        &mut self,
+        crew: &dyn Crew,
+        Job { program, feed, has_split }: &Job,
+        state: &mut State,
+    ) -> Outcome<History> {
         let (mut history, began) = (History::default(), Instant::now());
         let plan = program.plan_step("loss")?;
-        plan.compile(state.device())?;
+        // A part needs other kernels than a whole graph, which are built as its inputs are made ready.
+        if !crew.divides() {
+            plan.compile(state.device())?;
+        }
         history.compile_ms = milliseconds(began);
         let (per_epoch, began) = (feed.steps_per_epoch(), Instant::now());
         let steps = state.steps()..u64::from(self.epochs) * per_epoch;
@@ -174,13 +193,16 @@ impl Train {
         history.prepare_ms = milliseconds(began);
 
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}")?;
-        let bar = ProgressBar::new(steps.end).with_style(style).with_position(steps.start);
+        let bar = if crew.leads() { ProgressBar::new(steps.end) } else { ProgressBar::hidden() };
+        let bar = bar.with_style(style).with_position(steps.start);
         let eval_every = self.eval_every.unwrap_or(if self.keeper.patience.is_some() { 1 } else { 20 });
         let (mut loss, mut seen, mut began) = (0.0, 0.0, Instant::now());
-        while state.steps() < steps.end && !self.keeper.is_out_of_patience(state, state.steps() / per_epoch)? {
-            history.was_interrupted = self.keeper.is_interrupted();
+        while state.steps() < steps.end
+            && !crew.any(self.keeper.is_out_of_patience(state, state.steps() / per_epoch)?)?
+        {
+            history.was_interrupted = crew.any(self.keeper.is_interrupted())?;
             let Some(batch) = batches.next().filter(|_| !history.was_interrupted).transpose()? else { break };
-            loss += program.step(state, &batch.inputs, "loss")?.scalar()? * batch.share;
+            loss += crew.step(&mut || program.step(state, &batch.inputs, "loss")?.scalar())? * batch.share;
             seen += batch.share;
             bar.inc(1);
             if !state.steps().is_multiple_of(per_epoch) {

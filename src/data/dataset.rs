@@ -147,6 +147,9 @@ impl Dataset {
         let refuse = |cause: &str, help: &str| {
             Err(Error::input(format!("{}: nothing to train on: {cause}", self.name)).help(help))
         };
+        let has_training = self.mask(Split::Train).contains(&true);
+        #[cfg(feature = "mpi")]
+        let has_training = has_training || self.parts.whole_has_training;
         match (self.features(), self.labels()) {
             _ if self.parts.destinations.is_some() => {
                 refuse("the graph is bipartite", "a vertex classifier needs a square adjacency matrix")
@@ -162,12 +165,22 @@ impl Dataset {
                 "the vertices have no features",
                 "give them with --features, or as columns of the vertex table; in an .npz they are `x`",
             ),
-            _ if !self.mask(Split::Train).contains(&true) => {
+            _ if !has_training => {
                 refuse("no labelled vertex is in the training set", "mark some, or leave out the split to get one")
             }
             _ if self.classes() < 2 => refuse("there is only one class", "check which column holds the labels"),
             (Some(features), Some(labels)) => Ok((features, labels)),
         }
+    }
+
+    #[cfg(feature = "mpi")]
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    #[cfg(feature = "mpi")]
+    pub(super) fn of_part(name: String, graph: Graph, masks: Masks, parts: Parts) -> Self {
+        Self { name, graph, masks, edge_masks: None, parts }
     }
 
     pub(super) fn new(name: String, mut parts: Parts, split_seed: u64) -> Result<Self> {

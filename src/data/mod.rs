@@ -27,6 +27,8 @@ mod ids;
 mod join;
 mod labels;
 mod limits;
+#[cfg(feature = "partition")]
+pub(crate) mod partition;
 mod parts;
 mod reader;
 mod text;
@@ -34,5 +36,7 @@ mod write;
 
 pub use dataset::{Dataset, Split};
 pub use features::Features;
+#[cfg(feature = "partition")]
+pub use partition::Partition;
 pub use reader::{Column, Reader};
 pub use write::write_npy;

@@ -141,6 +141,11 @@ impl Reader {
     /// Reads a file, a folder, an archive, a path into a zip archive, or a Planetoid prefix such as `data/ind.cora`.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Dataset> {
         let path = path.as_ref();
+        #[cfg(feature = "partition")]
+        if super::Partition::is_folder(path) {
+            return Err(Error::input(format!("{} holds the parts of a partition, not a whole graph", path.display()))
+                .help("train on it with `mpirun -n PARTS sunstar train`, from a build with `--features mpi`"));
+        }
         let given = VertexData::read(self)?;
         self.finish(path.display().to_string(), detect::read(path, self, &given)?, given)
     }

@@ -4,9 +4,13 @@
 
 mod batch;
 mod binding;
+#[cfg(feature = "mpi")]
+mod halo;
 mod index_map;
 mod loader;
 mod sample;
+#[cfg(feature = "mpi")]
+mod share;
 mod work;
 
 pub use batch::Batch;
@@ -14,7 +18,11 @@ pub use loader::Loader;
 pub use sample::{Sample, Sampler};
 
 pub(crate) use binding::Binding;
+#[cfg(feature = "mpi")]
+pub(crate) use halo::{Halo, Traffic};
 pub(crate) use index_map::{IndexMap, Indices, NONE};
+#[cfg(feature = "mpi")]
+pub(crate) use share::Numbering;
 pub(crate) use work::{WorkList, WorkStyle};
 
 use crate::base::{Error, Result};
@@ -42,6 +50,9 @@ struct Ends {
     dst: Arc<IndexMap>,
     /// The graph with one loop a vertex, and with none.
     derived: [OnceLock<Derived>; 2],
+    /// Set if this is one rank's part of a larger graph.
+    #[cfg(feature = "mpi")]
+    share: OnceLock<share::Share>,
 }
 
 /// A graph made from another by adding or dropping self-loops.
@@ -85,7 +96,13 @@ impl Graph {
     pub(crate) fn from_checked(sources: usize, destinations: usize, src: Vec<u32>, dst: Vec<u32>) -> Self {
         assert_eq!(src.len(), dst.len());
         let (src, dst) = (IndexMap::new(src, sources), IndexMap::new(dst, destinations));
-        Self(Arc::new(Ends { src, dst, derived: Default::default() }))
+        Self(Arc::new(Ends {
+            src,
+            dst,
+            derived: Default::default(),
+            #[cfg(feature = "mpi")]
+            share: OnceLock::new(),
+        }))
     }
 
     /// The number of vertices that edges may start from: all of them, unless the graph is bipartite.
@@ -164,6 +181,8 @@ impl Graph {
                 ends
             };
             let graph = Self::from_checked(self.source_count(), self.destination_count(), end(|e| e.0), end(|e| e.1));
+            #[cfg(feature = "mpi")]
+            graph.inherit_share(self, loops);
             Derived { graph, origin: OnceLock::new() }
         }))
     }

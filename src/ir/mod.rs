@@ -4,11 +4,15 @@
 //! closed under transposition, so a backward graph is an ordinary graph. Operands always precede their users, which
 //! lets every pass be a loop. Nothing here knows a device or a layer.
 
+#[cfg(feature = "mpi")]
+mod exchange;
 mod op;
 mod print;
 mod sets;
 mod verify;
 
+#[cfg(feature = "mpi")]
+pub(crate) use exchange::Exchange;
 pub(crate) use op::{Binary, Fold, Op, Reduction, Unary};
 pub(crate) use sets::{End, Loops, MapId, MapKind, SetId, SetKind, Sets};
 pub(crate) use verify::infer;
@@ -142,6 +146,8 @@ impl Ir {
         match self[node].op {
             Op::Leaf(leaf) => self.leaf(leaf).dtype,
             Op::Cast(dtype) => dtype,
+            #[cfg(feature = "mpi")]
+            Op::Exchange(_) => self.storage(self[node].args[0]),
             _ => self.declared.real,
         }
     }

@@ -44,6 +44,12 @@ pub(crate) enum SetKind {
     Pairs(MapId, MapId),
     /// The rows that a map starts from, ordered by their targets.
     Sorted(MapId),
+    /// The vertices that this rank owns, and then those of other ranks that its edges start from.
+    #[cfg(feature = "mpi")]
+    Halo(SetId),
+    /// The rows that all ranks together have of a set.
+    #[cfg(feature = "mpi")]
+    Whole(SetId),
 }
 
 /// What to do about self-loops.
@@ -89,6 +95,9 @@ pub(crate) enum MapKind {
     Key(SetId),
     /// From a `Sorted` set to the row that it stands for.
     Unsort(SetId),
+    /// From this rank's rows of a set to their places in its `Whole`.
+    #[cfg(feature = "mpi")]
+    Global(SetId),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -155,6 +164,8 @@ impl Sets {
             End(edges, end) => (edges, self.end(edges, end).expect("an edge set has ends")),
             Inverse(map) => (self.map(map).to, self.map(map).from),
             Ids { from, bound, .. } => (from, self.intern_set(SetKind::Fixed(bound))),
+            #[cfg(feature = "mpi")]
+            Global(set) => (set, self.intern_set(SetKind::Whole(set))),
             Then(first, second) => (self.map(first).from, self.map(second).to),
             Prefix(set) | Origin(set) | ToPair(set) | First(set) | Key(set) | Unsort(set) => {
                 match (kind, self.set(set)) {
@@ -169,6 +180,23 @@ impl Sets {
                 }
             }
         }
+    }
+
+    /// Makes all edges that start from `vertices` start from their halo, and returns that.
+    #[cfg(feature = "mpi")]
+    pub fn add_halo(&mut self, vertices: SetId) -> SetId {
+        let halo = self.intern_set(SetKind::Halo(vertices));
+        for kind in &mut self.sets {
+            if let SetKind::Edges { src, .. } = kind
+                && *src == vertices
+            {
+                *src = halo;
+            }
+        }
+        for map in 0..self.maps.len() {
+            (self.maps[map].from, self.maps[map].to) = self.endpoints(self.maps[map].kind);
+        }
+        halo
     }
 
     /// The vertices at one end of an edge set; `None` for other sets.
@@ -247,6 +275,8 @@ impl Sets {
                     _ => {}
                 },
                 All(_) | End(..) | Prefix(_) | Origin(_) | Ids { .. } => {}
+                #[cfg(feature = "mpi")]
+                Global(_) => {}
             }
         }
         all
@@ -259,6 +289,10 @@ impl Sets {
             SetKind::Vertices(name) | SetKind::Prefix { name, .. } | SetKind::Edges { name, .. } => format!("{name:?}"),
             SetKind::Looped { base, loops: Loops::One } => format!("{}+loops", self.name(*base)),
             SetKind::Looped { base, loops: Loops::None } => format!("{}-loops", self.name(*base)),
+            #[cfg(feature = "mpi")]
+            SetKind::Halo(set) => format!("{}+halo", self.name(*set)),
+            #[cfg(feature = "mpi")]
+            SetKind::Whole(set) => format!("whole({})", self.name(*set)),
             SetKind::Fixed(rows) => format!("0..{rows}"),
             SetKind::Pairs(first, second) => {
                 format!("pairs({}, {})", self.name(self.map(*first).to), self.name(self.map(*second).to))
@@ -282,6 +316,8 @@ impl Sets {
             MapKind::First(_) => "first".into(),
             MapKind::Key(_) => "key".into(),
             MapKind::Unsort(_) => "unsort".into(),
+            #[cfg(feature = "mpi")]
+            MapKind::Global(_) => "global".into(),
         }
     }
 }

@@ -15,6 +15,11 @@ mod legalize;
 mod linear;
 mod rebuild;
 mod reorder;
+#[cfg(feature = "mpi")]
+mod spread;
+
+#[cfg(feature = "mpi")]
+pub(crate) use spread::spread;
 
 use crate::base::{DType, Result, profile};
 use crate::ir::{Ir, NodeId, Op};

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Inputs {
-    graphs: BTreeMap<String, Graph>,
+    pub(super) graphs: BTreeMap<String, Graph>,
     tensors: BTreeMap<String, Tensor>,
 }
 
@@ -77,7 +77,10 @@ impl Interface {
                 };
                 return Err(Error::input(format!("the program has no graph {name:?}")).help(help));
             };
-            counts.learn(src, graph.source_count(), (name, "sources"))?;
+            let sources = graph.source_count();
+            #[cfg(feature = "mpi")]
+            let sources = graph.halo().map_or(sources, |halo| halo.owned());
+            counts.learn(src, sources, (name, "sources"))?;
             counts.learn(dst, graph.destination_count(), (name, "destinations"))?;
             counts.learn(set, graph.edge_count(), (name, "edges"))?;
             graphs.push((set, graph.clone()));

@@ -10,6 +10,8 @@ mod inputs;
 mod plan;
 mod profile;
 mod program;
+#[cfg(feature = "mpi")]
+mod spread;
 mod state;
 mod tensor;
 mod vjp;

@@ -26,15 +26,17 @@ pub struct Plan {
 
 /// Results of a traced graph that are asked for together.
 pub(super) struct Request {
-    ir: Arc<Ir>,
-    interface: Arc<Interface>,
+    pub ir: Arc<Ir>,
+    pub interface: Arc<Interface>,
     pub results: Vec<Wanted>,
     /// How many of them a forward call gives.
     pub early: usize,
     training: bool,
-    rewrites: Option<Rewrites>,
+    pub rewrites: Option<Rewrites>,
     schedule: OnceLock<Result<Arc<Schedule>>>,
     prepared: Mutex<Vec<(Device, Arc<Prepared>)>>,
+    #[cfg(feature = "mpi")]
+    pub spread: super::spread::Compiled,
 }
 
 #[derive(Clone)]
@@ -72,6 +74,8 @@ impl Request {
             rewrites,
             schedule: OnceLock::new(),
             prepared: Mutex::default(),
+            #[cfg(feature = "mpi")]
+            spread: Mutex::default(),
         })
     }
 
@@ -117,7 +121,7 @@ impl Request {
         Ok(tensors)
     }
 
-    fn optimized(&self, rewrites: Rewrites) -> Result<Goal> {
+    pub fn optimized(&self, rewrites: Rewrites) -> Result<Goal> {
         let (nodes, dtypes): (Vec<NodeId>, Vec<DType>) =
             self.results.iter().map(|wanted| (wanted.node, wanted.dtype)).unzip();
         passes::optimize(&self.ir, &nodes, &dtypes, self.training, rewrites)
@@ -139,7 +143,7 @@ impl Source for Request {
 }
 
 impl Prepared {
-    fn new(runnable: Box<dyn Runnable>) -> Self {
+    pub fn new(runnable: Box<dyn Runnable>) -> Self {
         let (ir, results) = runnable.goal();
         let live = ir.ancestors(results.iter().copied());
         let nodes = || ir.ids().filter(|node| live[node.index()]).map(|node| &ir[node]);
@@ -187,7 +191,7 @@ impl Prepared {
     }
 
     /// Adds the ids that serve as maps, and checks that each graph and count that is needed is known.
-    fn complete(&self, mut binding: Binding, inputs: &Inputs) -> Result<Binding> {
+    pub fn complete(&self, mut binding: Binding, inputs: &Inputs) -> Result<Binding> {
         let ir = self.runnable.goal().0;
         for &(leaf, bound) in &self.ids {
             binding.ids.push((leaf, inputs.require(&ir.leaf(leaf).name)?.as_map(bound)?));
@@ -208,6 +212,10 @@ impl Plan {
     ///
     /// A call does this itself, once a graph. A loader calls it ahead, while the device works on the last batch.
     pub fn prepare(&self, device: &Device, inputs: &Inputs) -> Result<()> {
+        #[cfg(feature = "mpi")]
+        if inputs.halo().is_some() {
+            return self.request.warm_spread(device, inputs);
+        }
         let Request { ir, interface, .. } = &*self.request;
         let (binding, prepared) = (interface.bind(&ir.declared, inputs, device)?, self.request.prepared(device)?);
         prepared.runnable.warm(&prepared.complete(binding, inputs)?)

@@ -176,6 +176,10 @@ impl Program {
 
     /// Checks the inputs, compiles if need be, and finds what the request needs.
     pub(super) fn begin(&self, request: &Request, state: &State, inputs: &Inputs) -> Result<(Arc<Prepared>, Call)> {
+        #[cfg(feature = "mpi")]
+        if let Some(halo) = inputs.halo() {
+            return request.begin_spread(halo, state, inputs, self.0.ir.declared.leaves.len());
+        }
         let declared = &self.0.ir.declared;
         let binding = self.0.interface.bind(declared, inputs, &state.device)?;
         let prepared = request.prepared(&state.device)?;

@@ -24,7 +24,13 @@ enum Urgency {
     Setup,
     Gemm,
     Rows,
+    /// Rows from other ranks. They wait, so that more travel together.
+    #[cfg(feature = "mpi")]
+    Exchange,
     Sweep,
+    /// Totals over ranks that no row needs, such as gradients.
+    #[cfg(feature = "mpi")]
+    LastExchange,
     /// Shared values that no row needs, such as an optimiser's.
     Tail,
 }
@@ -34,6 +40,11 @@ pub(super) fn fuse(ir: &Ir, roots: &Roots, tasks: &[Task], results: &[NodeId]) -
     let results: FxHashSet<NodeId> = results.iter().copied().collect();
     let mut phases: [Vec<Step>; 3] = Default::default();
     while let Some(seed) = queue.next_seed() {
+        #[cfg(feature = "mpi")]
+        if let Some(exchanges) = queue.take_exchanges(seed) {
+            phases[tasks[seed].phase as usize].push(Step::Exchange(exchanges));
+            continue;
+        }
         let step = if let Some(gemm) = Gemm::of(ir, tasks[seed].target.root) {
             queue.take(seed);
             Step::Gemm(gemm)
@@ -96,6 +107,14 @@ impl<'a> Queue<'a> {
                 feeds_rows.extend(&task.reads);
             }
             queue.urgencies[id] = match domain {
+                #[cfg(feature = "mpi")]
+                _ if super::exchange::operand(ir, root).is_some() => {
+                    if is_awaited || domain != Domain::Rows(SetId::SHARED) {
+                        Urgency::Exchange
+                    } else {
+                        Urgency::LastExchange
+                    }
+                }
                 _ if task.frames.is_empty() => Urgency::Gemm,
                 Domain::Rows(SetId::SHARED) => {
                     if is_awaited {
@@ -144,6 +163,18 @@ impl<'a> Queue<'a> {
         });
         released.iter().for_each(|&reader| self.release(reader));
         released
+    }
+
+    /// If `seed` is an exchange, takes all that are ready.
+    #[cfg(feature = "mpi")]
+    fn take_exchanges(&mut self, seed: usize) -> Option<super::Exchanges> {
+        let (tasks, phase) = (self.tasks, self.tasks[seed].phase);
+        super::exchange::operand(self.ir, tasks[seed].target.root)?;
+        let of = |urgency| self.ready.range((phase, urgency, 0)..=(phase, urgency, usize::MAX)).map(|entry| entry.2);
+        let taken: Vec<usize> = of(Urgency::Exchange).chain(of(Urgency::LastExchange)).collect();
+        taken.iter().for_each(|&id| _ = self.take(id));
+        let (nodes, operands) = taken.iter().map(|&id| (tasks[id].target.root, tasks[id].reads[0])).unzip();
+        Some(super::Exchanges { nodes, operands })
     }
 
     fn ready_in(&self, phase: Phase, set: SetId) -> impl Iterator<Item = usize> {

@@ -43,6 +43,8 @@ impl Schedule {
                     Domain::Sweep(map) => format!("total {frame} of {}", sets.name(sets.map(map).from)),
                 }
             }
+            #[cfg(feature = "mpi")]
+            Step::Exchange(exchanges) => exchanges.title(&self.ir),
             Step::Gemm(gemm) => {
                 let kind = if gemm.kind == GemmKind::Outer { "outer" } else { "matmul" };
                 format!("{kind} {}x{} of {}", gemm.widths[0], gemm.widths[1], sets.name(sets.map(gemm.map).from))

@@ -29,6 +29,8 @@ pub(super) enum Reason {
     Joined,
     TooLarge,
     Misfit,
+    #[cfg(feature = "mpi")]
+    Exchanged,
 }
 
 impl Reason {
@@ -47,6 +49,8 @@ impl Reason {
             Self::Joined => "its pieces are written side by side",
             Self::TooLarge => "its kernel would be too large",
             Self::Misfit => "its rows are shaped unlike those of its users",
+            #[cfg(feature = "mpi")]
+            Self::Exchanged => "it passes between ranks",
         }
     }
 }
@@ -157,6 +161,10 @@ impl Roots {
                 self.mark(node, Reason::LeavesGemm);
                 args.iter().for_each(|&arg| self.mark(aliased(ir, arg, true), Reason::EntersGemm));
             }
+            #[cfg(feature = "mpi")]
+            Op::Exchange(_) => {
+                [node, aliased(ir, args[0], false)].into_iter().for_each(|node| self.mark(node, Reason::Exchanged))
+            }
             Op::Aggregate(..) => {
                 self.mark(node, Reason::Aggregate);
                 // A loss's row is one number made from many. Made where those are, it spares storing them.
@@ -231,6 +239,8 @@ impl Roots {
     fn keep_compared_bits(&mut self, ir: &Ir, comparison: NodeId) {
         let Some((inner, read)) = self.inside(ir, comparison, usize::MAX) else { return };
         let is_extreme = |&node: &NodeId| matches!(ir[node].op, Op::Reduce(fold, _) | Op::Aggregate(Reduction::Fold(fold), _) if fold != Fold::Sum);
+        #[cfg(feature = "mpi")]
+        let is_extreme = |node: &NodeId| is_extreme(&super::exchange::local(ir, *node));
         let joined = read.iter().filter(|&&node| matches!(ir[node].op, Op::Concat(_)) || ir[node].op.is_view());
         let pieces = joined.flat_map(|&node| &ir[node].args).map(|&piece| under(ir, piece, false));
         if inner.iter().chain(&read).copied().chain(pieces).any(|node| is_extreme(&node)) {

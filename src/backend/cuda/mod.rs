@@ -105,6 +105,11 @@ impl Cuda {
 
     fn copy_in(&self, bytes: &[u8]) -> Result<Memory> {
         let memory = self.pool.allocate(bytes.len())?;
+        self.copy_to(&memory, bytes).map(|()| memory)
+    }
+
+    fn copy_to(&self, memory: &Memory, bytes: &[u8]) -> Result<()> {
+        assert!(memory.is_reachable_from(&self.pool) && bytes.len() <= memory.len());
         if !bytes.is_empty() {
             let _stream = self.stream()?;
             // SAFETY: both sides have `bytes.len()` bytes, and the copy ends before the slice is given back.
@@ -114,7 +119,7 @@ impl Cuda {
             check(copied, "copy to the GPU")?;
             self.context.synchronize()?;
         }
-        Ok(memory)
+        Ok(())
     }
 
     /// # Safety
@@ -287,6 +292,11 @@ impl Engine for Cuda {
 
     fn address_of(&self, indices: &Indices) -> Result<u64> {
         Ok(indices.copy_on(self.serial, || self.copy_in(bytemuck::cast_slice(indices)))?.address())
+    }
+
+    #[cfg(feature = "mpi")]
+    unsafe fn overwrite(&self, memory: &Memory, bytes: &[u8]) -> Result<()> {
+        self.copy_to(memory, bytes)
     }
 
     unsafe fn execute(&self, launches: &[Launch<'_, Kernel>], batch: Batch<'_, Replays>) -> Result<Vec<Timing>> {

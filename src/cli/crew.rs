@@ -1,0 +1,49 @@
+//! The processes that make one training run: just this one, or several ranks.
+
+use super::Outcome;
+use super::source::Source;
+use super::target::Target;
+use serde_json::Value;
+use sunstar::data::Dataset;
+use sunstar::{Device, Result};
+
+/// The provided methods are those of a process that is alone.
+pub trait Crew {
+    /// Whether this is the process that prints and saves.
+    fn leads(&self) -> bool {
+        true
+    }
+
+    /// Whether each process has only a part of the graph.
+    fn divides(&self) -> bool {
+        false
+    }
+
+    fn open(&self, target: &mut Target) -> Result<Device> {
+        target.open(0, false)
+    }
+
+    /// The data that this process trains on.
+    fn load(&self, source: &Source) -> Outcome<Dataset> {
+        Ok(source.load()?)
+    }
+
+    /// Whether something holds in any of the processes, all of which must ask.
+    fn any(&self, holds: bool) -> Result<bool> {
+        Ok(holds)
+    }
+
+    /// Takes a training step, which gives its loss.
+    fn step(&self, step: &mut dyn FnMut() -> Result<f64>) -> Result<f64> {
+        step()
+    }
+
+    /// What the ranks had, sent and used, as a line and as JSON.
+    fn report(&self) -> Result<Option<(String, Value)>> {
+        Ok(None)
+    }
+}
+
+pub struct Alone;
+
+impl Crew for Alone {}

@@ -1,0 +1,102 @@
+//! `sunstar train` as one of several ranks. Rank 0 alone prints and saves.
+
+use super::crew::{Alone, Crew};
+use super::partition::peak_bytes;
+use super::source::Source;
+use super::target::Target;
+use super::train::Train;
+use super::{Outcome, QUIET};
+use serde_json::{Value, json};
+use std::cell::Cell;
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::atomic::Ordering;
+use sunstar::data::{Dataset, Partition};
+use sunstar::mpi::World;
+use sunstar::{Device, Result};
+
+const COLUMNS: [&str; 6] = ["vertices", "edges", "halo", "cut_edges", "epoch_bytes_sent", "peak_bytes"];
+
+struct Ranks<'a> {
+    world: &'a World,
+    /// This rank's numbers for the first four of [`COLUMNS`].
+    sizes: Cell<[usize; 4]>,
+    /// The bytes that the last step sent.
+    step_bytes: Cell<u64>,
+}
+
+/// Joins the job and trains. A failure on any rank is a failure of all.
+pub fn train(train: Train, out: &mut dyn Write) -> ExitCode {
+    let world = match World::join() {
+        Ok(world) => world,
+        Err(error) => return super::fail(error),
+    };
+    let ranks = Ranks { world: &world, sizes: Cell::default(), step_bytes: Cell::default() };
+    QUIET.store(!ranks.leads(), Ordering::Relaxed);
+    let outcome = match world.size() {
+        1 if !train.source.data.as_ref().is_some_and(Partition::is_folder) => train.run(&Alone, out),
+        _ if ranks.leads() => train.run(&ranks, out),
+        _ => train.run(&ranks, &mut std::io::sink()),
+    };
+    // The cause is printed before the world ends, since a launcher may kill all ranks as soon as one exits.
+    super::conclude(world.agree(outcome), out)
+}
+
+impl Crew for Ranks<'_> {
+    fn leads(&self) -> bool {
+        self.world.rank() == 0
+    }
+
+    fn divides(&self) -> bool {
+        true
+    }
+
+    fn open(&self, target: &mut Target) -> Result<Device> {
+        target.threads.get_or_insert(self.world.threads().try_into().unwrap_or(u16::MAX));
+        target.open(self.world.local_rank(), !self.leads())
+    }
+
+    fn load(&self, source: &Source) -> Outcome<Dataset> {
+        let data = match source.data.as_ref().filter(|path| Partition::is_folder(path)) {
+            Some(_) if source.has_options() => {
+                return Err(
+                    "a partition is read as it was written: give the flags for data to `sunstar partition`".into()
+                );
+            }
+            Some(folder) => self.world.open(folder)?.1,
+            None => {
+                let whole = source.load()?;
+                whole.check_trainable()?;
+                self.world.split(whole.graph())?.select(&whole)?
+            }
+        };
+        let (graph, owned) = (data.graph(), data.vertex_count());
+        let cut = graph.edges().filter(|&(source, _)| source >= owned).count();
+        self.sizes.set([owned, graph.edge_count(), graph.source_count() - owned, cut]);
+        Ok(data)
+    }
+
+    fn any(&self, holds: bool) -> Result<bool> {
+        Ok(self.world.gather(holds.into())?.contains(&1))
+    }
+
+    fn step(&self, step: &mut dyn FnMut() -> Result<f64>) -> Result<f64> {
+        let before = self.world.bytes_sent();
+        step().inspect(|_| self.step_bytes.set(self.world.bytes_sent() - before))
+    }
+
+    fn report(&self) -> Result<Option<(String, Value)>> {
+        let [vertices, edges, halo, cut] = self.sizes.get().map(|size| size as u64);
+        let own = [vertices, edges, halo, cut, self.step_bytes.get(), peak_bytes().unwrap_or(0)];
+        let columns = own.into_iter().map(|number| self.world.gather(number)).collect::<Result<Vec<_>>>()?;
+        let object =
+            |rank: usize| COLUMNS.iter().zip(&columns).map(|(&name, all)| (name, json!(all[rank]))).collect::<Value>();
+        let [edges, cut, sent] = [1, 3, 4].map(|column| columns[column].iter().sum::<u64>() as f64);
+        let (ranks, peak) = (self.world.size(), columns[5].iter().max().unwrap_or(&0) >> 20);
+        let (cut, sent) = (100.0 * cut / edges.max(1.0), sent / f64::from(1 << 20));
+        let line = format!(
+            "{ranks} ranks: {cut:.1}% of edges cut, {sent:.1} MiB exchanged an epoch, at most {peak} MiB on a rank"
+        );
+        Ok(Some((line, (0..ranks).map(object).collect())))
+    }
+}

@@ -1,0 +1,94 @@
+//! Writes a partition's folder: a safetensors file for each part, and last a manifest with their checksums.
+//!
+//! A folder without its manifest is no partition, so one that was cut short is never read.
+
+use super::Partition;
+use super::piece::{Cutter, Piece, Whole};
+use super::tables::{About, Tables};
+use crate::base::files::write_atomically;
+use crate::base::{Error, Result};
+use crate::data::Dataset;
+use safetensors::tensor::{Dtype, TensorView};
+use sha2::{Digest, Sha256};
+use std::path::Path;
+
+pub(crate) const FORMAT: u64 = 1;
+pub(crate) const MANIFEST: &str = "sunstar-partition.json";
+
+pub(crate) fn part_name(part: usize) -> String {
+    format!("part-{part}.safetensors")
+}
+
+pub(crate) fn checksum(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(super) fn write(partition: &Partition, data: &Dataset, folder: &Path) -> Result<()> {
+    let cutter = Cutter::new(data.graph(), partition)?;
+    if data.vertex_count() != cutter.whole.vertices {
+        return Err(Error::input("a bipartite graph cannot be partitioned"));
+    }
+    clear(folder)?;
+    let mut checksums = Vec::new();
+    for part in 0..partition.parts() {
+        let (piece, path) = (cutter.piece(part), folder.join(part_name(part)));
+        let bytes = serialize(&piece, &Tables::select(data, &piece.vertices, &piece.edges))
+            .map_err(|cause| Error::io("write", &path, cause))?;
+        checksums.push(checksum(&bytes));
+        write_atomically(&path, |file| file.write_all(&bytes))?;
+    }
+    let (Whole { vertices, edges, loops, .. }, about) = (cutter.whole, About::of(data));
+    let manifest = serde_json::json!({
+        "format": FORMAT, "vertices": vertices, "edges": edges, "loops": loops, "features": about.width,
+        "classes": about.classes, "relations": about.relations, "has_training": about.has_training, "sha256": checksums,
+    });
+    write_atomically(&folder.join(MANIFEST), |file| writeln!(file, "{manifest:#}"))
+}
+
+/// Makes the folder, or empties one that holds nothing but a partition's files.
+fn clear(folder: &Path) -> Result<()> {
+    let failed = |cause| Error::io("write", folder, cause);
+    std::fs::create_dir_all(folder).map_err(failed)?;
+    let mut names = Vec::new();
+    for entry in std::fs::read_dir(folder).map_err(failed)? {
+        let name = entry.map_err(failed)?.file_name().to_string_lossy().into_owned();
+        let number = name.strip_prefix("part-").and_then(|rest| rest.split('.').next()?.parse().ok());
+        if name != MANIFEST && !name.starts_with(".sunstar-") && number.is_none_or(|part| part_name(part) != name) {
+            return Err(Error::input(format!("{} holds {name:?}, which is not of a partition", folder.display()))
+                .help("name a new folder"));
+        }
+        names.push(name);
+    }
+    if !names.is_empty() && !names.iter().any(|name| name == MANIFEST) {
+        return Err(Error::input(format!("{} holds parts, but no {MANIFEST}", folder.display()))
+            .help("if it is a partition that was cut short, remove it"));
+    }
+    names.sort_by_key(|name| name != MANIFEST);
+    names.iter().try_for_each(|name| std::fs::remove_file(folder.join(name)).map_err(failed))
+}
+
+fn serialize(piece: &Piece, tables: &Tables) -> Result<Vec<u8>, safetensors::SafeTensorError> {
+    fn list<T: bytemuck::Pod>(dtype: Dtype, values: &[T]) -> (Dtype, usize, &[u8]) {
+        (dtype, values.len(), bytemuck::cast_slice(values))
+    }
+    let lists = [
+        ("vertices", Some(list(Dtype::U32, &piece.vertices))),
+        ("edges", Some(list(Dtype::U32, &piece.edges))),
+        ("halo", Some(list(Dtype::U32, &piece.halo))),
+        ("halo_counts", Some(list(Dtype::U32, &piece.halo_counts))),
+        ("loopless", Some(list(Dtype::U32, &piece.loopless))),
+        ("sources", Some(list(Dtype::U32, &piece.sources))),
+        ("destinations", Some(list(Dtype::U32, &piece.destinations))),
+        ("features", Some(list(Dtype::F32, &tables.features))),
+        ("splits", Some(list(Dtype::U8, &tables.splits))),
+        ("ids", Some(list(Dtype::U8, &tables.ids))),
+        ("labels", tables.labels.as_ref().map(|labels| list(Dtype::I64, labels))),
+        ("weights", tables.weights.as_ref().map(|weights| list(Dtype::F32, weights))),
+        ("relations", tables.relations.as_ref().map(|relations| list(Dtype::I64, relations))),
+    ];
+    let mut views = Vec::new();
+    for (name, (dtype, length, bytes)) in lists.into_iter().filter_map(|(name, list)| Some((name, list?))) {
+        views.push((name, TensorView::new(dtype, vec![length], bytes)?));
+    }
+    safetensors::serialize(views, None)
+}

@@ -1,0 +1,143 @@
+//! Calls whose inputs hold a partitioned graph. Such a call succeeds on all ranks or fails on all.
+
+use super::plan::{Prepared, Request};
+use super::{Device, Inputs, State};
+use crate::backend::{Call, Memory, Runnable, Source, lock};
+use crate::base::{Error, Result, profile};
+use crate::graph::{Binding, Graph, Halo};
+use crate::ir::{End, Ir, NodeId, Role, SetId};
+use crate::link::digest;
+use crate::passes::{self, Goal, Rewrites};
+use crate::schedule::{self, Phase, Schedule};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+/// A request's forms for several ranks, by device and by the set of vertices that is divided.
+pub(super) type Compiled = Mutex<Vec<(Device, SetId, Arc<Prepared>)>>;
+
+/// How many of those are remembered.
+const REMEMBERED: usize = 16;
+
+impl Inputs {
+    pub(super) fn halo(&self) -> Option<&Arc<Halo>> {
+        self.graphs.values().find_map(Graph::halo)
+    }
+}
+
+impl Request {
+    /// Checks the inputs, compiles if need be, and finds what is needed. Leaves from `given` on are the caller's job.
+    pub fn begin_spread(
+        &self,
+        halo: &Halo,
+        state: &State,
+        inputs: &Inputs,
+        given: usize,
+    ) -> Result<(Arc<Prepared>, Call)> {
+        let begin = || {
+            let (binding, prepared) = self.bind_spread(&state.device, inputs)?;
+            let call = prepared.call(binding, inputs, state, given)?;
+            if !halo.is_state_checked.load(Ordering::Relaxed) {
+                halo.link.roll_call(self.weights(state)?, "start from different weights")?;
+                halo.is_state_checked.store(true, Ordering::Relaxed);
+            }
+            Ok((prepared, call))
+        };
+        halo.link.reported(begin())
+    }
+
+    /// Does ahead what a call would, as far as that needs no other rank.
+    pub fn warm_spread(&self, device: &Device, inputs: &Inputs) -> Result<()> {
+        let (binding, prepared) = self.bind_spread(device, inputs)?;
+        prepared.runnable.warm(&prepared.complete(binding, inputs)?)
+    }
+
+    fn bind_spread(&self, device: &Device, inputs: &Inputs) -> Result<(Binding, Arc<Prepared>)> {
+        let binding = self.interface.bind(&self.ir.declared, inputs, device)?;
+        let vertices = divided_vertices(&self.ir, &binding)?;
+        let mut all = lock(&self.spread);
+        if let Some((.., prepared)) = all.iter().find(|(on, divided, _)| on.is(device) && *divided == vertices) {
+            return Ok((binding, prepared.clone()));
+        }
+        let inner = profile::span("compile", || device.0.clone().prepare(&Spread { request: self, vertices }))?;
+        let (ir, results) = inner.goal();
+        let program = digest(ir.listing(&results.iter().map(|&node| (String::new(), node)).collect::<Vec<_>>()));
+        let prepared = Arc::new(Prepared::new(Box::new(InStep { inner, program })));
+        all.insert(0, (device.clone(), vertices, prepared.clone()));
+        all.truncate(REMEMBERED);
+        Ok((binding, prepared))
+    }
+
+    /// A digest of the program's parameters, buffers and slots.
+    fn weights(&self, state: &State) -> Result<u64> {
+        let kept = self.ir.declared.leaves.iter().filter(|leaf| matches!(leaf.role, Role::State(..)));
+        let mut tensors = kept.filter_map(|leaf| state.get(&leaf.name).ok());
+        tensors.try_fold(0, |all, tensor| tensor.read(|bytes| digest((all, bytes))))
+    }
+}
+
+/// The one set of vertices that all graphs of a call are parts of.
+fn divided_vertices(ir: &Ir, binding: &Binding) -> Result<SetId> {
+    let sets = ir.sets();
+    let part =
+        binding.graphs.iter().find_map(|(edges, graph)| Some((*edges, graph.halo()?, sets.end(*edges, End::Dst)?)));
+    let (first, halo, vertices) = part.ok_or_else(|| Error::internal("no graph is partitioned"))?;
+    for (edges, graph) in &binding.graphs {
+        let [first, name, among] = [first, *edges, vertices].map(|set| sets.name(set));
+        if !graph.halo().is_some_and(|other| Arc::ptr_eq(halo, other)) {
+            return Err(Error::input(format!("the graph {first} is a rank's part, and {name} is not of that part"))
+                .help("across ranks, all graphs of a call must come from one `Part`"));
+        } else if [End::Src, End::Dst].iter().any(|&end| sets.end(*edges, end) != Some(vertices)) {
+            return Err(Error::input(format!(
+                "the graph {name} is partitioned, but does not lead from {among} to {among}"
+            ))
+            .help("across ranks, a call has one set of vertices"));
+        }
+    }
+    Ok(vertices)
+}
+
+struct Spread<'a> {
+    request: &'a Request,
+    vertices: SetId,
+}
+
+impl Spread<'_> {
+    fn goal(&self, rewrites: Rewrites) -> Result<Goal> {
+        let goal = self.request.optimized(self.request.rewrites.unwrap_or(rewrites))?;
+        profile::span("spread", || passes::spread(&goal, self.vertices))
+    }
+}
+
+impl Source for Spread<'_> {
+    fn unoptimized(&self) -> Result<(Goal, usize)> {
+        Ok((self.goal(Rewrites::NONE)?, self.request.early))
+    }
+
+    fn schedule(&self) -> Result<Arc<Schedule>> {
+        Ok(Arc::new(schedule::schedule(self.goal(Rewrites::ALL)?, self.request.early)))
+    }
+}
+
+/// Runs a program between two roll calls: that all ranks are to run the same one, and that all have.
+struct InStep {
+    inner: Box<dyn Runnable>,
+    program: u64,
+}
+
+impl Runnable for InStep {
+    fn goal(&self) -> (&Ir, &[NodeId]) {
+        self.inner.goal()
+    }
+
+    fn warm(&self, binding: &Binding) -> Result<()> {
+        self.inner.warm(binding)
+    }
+
+    fn run(&self, phase: Phase, call: &mut Call) -> Result<Vec<Memory>> {
+        let halo = call.binding.halo()?.clone();
+        let purpose = (self.program, halo.identity, phase as u8, call.key);
+        halo.link.roll_call(purpose, "differ in their program, outputs, seed or step")?;
+        let results = halo.link.reported(self.inner.run(phase, call))?;
+        halo.link.meet("ran").map(|()| results)
+    }
+}
