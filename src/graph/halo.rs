@@ -5,8 +5,13 @@
 use crate::base::{DType, Error, Result};
 use crate::ir::{Exchange, Fold};
 use crate::link::Link;
+use std::slice::{Chunks, ChunksMut};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
+
+/// The most that one message holds of a table, unless a row is longer. Rows that are packed, sent and used while
+/// they are in the cache take little more than half the time.
+const ROUND_BYTES: usize = 512 << 10;
 
 pub(crate) struct Halo {
     pub link: Arc<Link>,
@@ -19,7 +24,7 @@ pub(crate) struct Halo {
     borrowed: Vec<usize>,
     /// For each rank, the owned rows that are in its halo.
     lent: Vec<Vec<u32>>,
-    /// Room for those rows, which is kept from step to step. Words, so that it is aligned for any element.
+    /// Room for one round of those rows, which is kept from step to step. Words, so that it is aligned for any element.
     staging: Mutex<Vec<u64>>,
 }
 
@@ -31,6 +36,14 @@ pub(crate) struct Traffic<'a> {
     /// The owned rows, or all of an all-reduce.
     pub own: &'a mut [u8],
     pub halo: &'a mut [u8],
+}
+
+/// What is left to move of one table between this rank and one other.
+struct Route<'a> {
+    table: usize,
+    peer: usize,
+    lent: Chunks<'a, u32>,
+    halo: ChunksMut<'a, u8>,
 }
 
 impl Halo {
@@ -69,36 +82,57 @@ impl Halo {
     }
 
     fn exchange_rows(&self, tables: &mut [Traffic<'_>]) {
-        let lent: usize = self.lent.iter().map(Vec::len).sum();
-        let words = |table: &Traffic<'_>| (lent * table.row_bytes).div_ceil(8);
+        let mut routes = Vec::new();
+        for (at, table) in tables.iter_mut().enumerate() {
+            let (width, rows) = (table.row_bytes, (ROUND_BYTES / table.row_bytes).max(1));
+            let halos = split(std::mem::take(&mut table.halo), self.borrowed.iter().map(|rows| rows * width));
+            for (peer, (lent, halo)) in self.lent.iter().zip(halos).enumerate() {
+                routes.push(Route { table: at, peer, lent: lent.chunks(rows), halo: halo.chunks_mut(rows * width) });
+            }
+        }
         let mut staging = self.staging.lock().unwrap_or_else(PoisonError::into_inner);
-        let needed = staging.len().max(tables.iter().map(words).sum());
-        staging.resize(needed, 0);
-        let rooms = split(&mut staging, tables.iter().map(words).collect::<Vec<_>>());
-        let mut rooms: Vec<&mut [u8]> = rooms.map(bytemuck::cast_slice_mut).collect();
+        loop {
+            routes.retain(|route| route.lent.len() + route.halo.len() > 0);
+            if routes.is_empty() {
+                return;
+            }
+            self.round(tables, &mut routes, &mut staging);
+        }
+    }
+
+    /// Moves the next rows of each route. Its two ranks cut it alike, so their messages pair up round by round.
+    fn round(&self, tables: &mut [Traffic<'_>], routes: &mut [Route<'_>], staging: &mut Vec<u64>) {
+        let lent: Vec<&[u32]> = routes.iter_mut().map(|route| route.lent.next().unwrap_or_default()).collect();
+        let bytes = |(route, rows): (&Route<'_>, &&[u32])| rows.len() * tables[route.table].row_bytes;
+        let lengths: Vec<usize> = routes.iter().zip(&lent).map(bytes).collect();
+        let words = lengths.iter().map(|length| length.div_ceil(8));
+        staging.resize(staging.len().max(words.clone().sum()), 0);
+        let rooms = split(staging, words).zip(&lengths);
+        let mut rooms: Vec<&mut [u8]> =
+            rooms.map(|(room, &length)| &mut bytemuck::cast_slice_mut(room)[..length]).collect();
 
         let (mut sends, mut receives) = (Vec::new(), Vec::new());
-        for (table, room) in tables.iter_mut().zip(&mut rooms) {
-            let width = table.row_bytes;
-            if table.kind == Exchange::Halo {
-                for (copy, &row) in room.chunks_exact_mut(width).zip(self.lent.iter().flatten()) {
-                    copy.copy_from_slice(&table.own[row as usize * width..][..width]);
+        for ((route, rows), room) in routes.iter_mut().zip(&lent).zip(&mut rooms) {
+            let (Traffic { kind, own, row_bytes, .. }, halo) =
+                (&tables[route.table], route.halo.next().unwrap_or_default());
+            let (sent, received) = if *kind == Exchange::Halo {
+                for (copy, &row) in room.chunks_exact_mut(*row_bytes).zip(*rows) {
+                    copy.copy_from_slice(&own[row as usize * row_bytes..][..*row_bytes]);
                 }
-            }
-            let ours = split(room, self.lent.iter().map(move |rows| rows.len() * width));
-            let theirs = split(table.halo, self.borrowed.iter().map(move |rows| rows * width));
-            for (peer, (ours, theirs)) in ours.zip(theirs).enumerate() {
-                let (sent, received) = if table.kind == Exchange::Halo { (ours, theirs) } else { (theirs, ours) };
-                sends.push((peer, &*sent));
-                receives.push((peer, received));
-            }
+                (&**room, halo)
+            } else {
+                (&*halo, &mut **room)
+            };
+            sends.push((route.peer, sent));
+            receives.push((route.peer, received));
         }
         self.link.transfer(sends, receives);
 
-        for (table, room) in tables.iter_mut().zip(rooms) {
-            let (Exchange::Return(fold), width) = (table.kind, table.row_bytes) else { continue };
-            for (returned, &row) in room.chunks_exact(width).zip(self.lent.iter().flatten()) {
-                fold_into(fold, table.dtype, &mut table.own[row as usize * width..][..width], returned);
+        for ((route, rows), room) in routes.iter().zip(lent).zip(rooms) {
+            if let Traffic { kind: Exchange::Return(fold), dtype, row_bytes, ref mut own, .. } = tables[route.table] {
+                for (returned, &row) in room.chunks_exact(row_bytes).zip(rows) {
+                    fold_into(fold, dtype, &mut own[row as usize * row_bytes..][..row_bytes], returned);
+                }
             }
         }
     }

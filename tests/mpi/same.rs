@@ -11,6 +11,8 @@ across_ranks! {
     every_kind_of_exchange: [3];
     a_vjp_and_a_graph_with_loops: [2];
     narrow_rows_travel: [2];
+    wide_rows_travel_in_rounds: [3];
+    other_precisions: [2];
     #[ignore = "needs a GPU, or the simulated one that tests/mpi/run sets up"]
     gat_on_cuda: [2];
 }
@@ -232,4 +234,39 @@ fn narrow_rows_travel(world: World) {
     let halos = world.gather((part.graph().source_count() - owned) as u64).unwrap();
     assert!(sent > 0);
     assert_eq!(sent, halos[1 - world.rank()] * 2 * 4);
+}
+
+/// Sums features of this type and width over in-edges, and checks that and the gradient of its square.
+fn check_sum(world: &World, dtype: DType, width: usize, tolerance: f64) {
+    let ((graph, parts), device) = (parts(world, 200), Device::cpu());
+    let program = Program::trace(|t| {
+        let all = t.with_dtype(dtype).vertices("all");
+        let x = all.input("x", [width]);
+        let sum = t.edges("g", all, all).update(|v| v.in_neighbors().map(|u| u.get(x)).sum());
+        t.output("sum", sum);
+        t.output("gradient", sum.square().mean(-1).rows().sum().grad(x));
+    });
+    let (program, x) =
+        (program.unwrap(), support::typed(&device, dtype, [VERTICES, width], &random(VERTICES * width, 4)));
+    let state = program.init(&device, 0).unwrap();
+    let run =
+        |graph, x: &Tensor| program.run(&state, &Inputs::new().graph("g", graph).tensor("x", x), ["sum", "gradient"]);
+    let expected = run(&graph, &x).unwrap();
+    for part in &parts {
+        for (found, expected) in
+            run(part.graph(), &x.take_rows(&part.vertices()).unwrap()).unwrap().iter().zip(&expected)
+        {
+            support::assert_close(&format!("{dtype}"), &among(expected, part, found), &numbers(expected), tolerance);
+        }
+    }
+}
+
+/// Eight of these rows fill a message, and pairs of ranks need unlike numbers of messages.
+fn wide_rows_travel_in_rounds(world: World) {
+    check_sum(&world, DType::F32, 16384, TOLERANCE);
+}
+
+fn other_precisions(world: World) {
+    check_sum(&world, DType::F16, 3, 1e-3);
+    check_sum(&world, DType::F64, 3, 1e-13);
 }

@@ -3,11 +3,14 @@
 use crate::base::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use metis::Idx;
+use metis::option::UFactor;
 
 /// METIS cannot be trusted with fewer vertices for each part, and no cut matters in so small a graph.
 const LEAST_VERTICES: usize = 16;
 /// What the weights of all vertices add up to at most, far from where METIS's 32 bits overflow.
 const TOTAL_WEIGHT: usize = 1 << 29;
+/// How many thousandths a part may outweigh the mean. Every rank waits for the heaviest.
+const IMBALANCE: Idx = 10;
 
 /// Each vertex's part.
 pub(super) fn owners(graph: &Graph, parts: usize) -> Result<Vec<u32>> {
@@ -26,7 +29,7 @@ pub(super) fn owners(graph: &Graph, parts: usize) -> Result<Vec<u32>> {
     let (weights, mut owners) = (weights(graph, parts), vec![0; vertices]);
     metis::Graph::new(2, parts as Idx, &offsets, &neighbours)
         .map_err(metis::Error::from)
-        .and_then(|graph| graph.set_vwgt(&weights).part_kway(&mut owners))
+        .and_then(|graph| graph.set_vwgt(&weights).set_option(UFactor(IMBALANCE)).part_kway(&mut owners))
         .map_err(|cause| {
             let kind = if cause == metis::Error::Memory { ErrorKind::OutOfMemory } else { ErrorKind::Input };
             Error::new(kind, format!("cannot partition the graph: {cause}"))
