@@ -106,6 +106,11 @@ impl Cuda {
     /// Copies bytes to the GPU, with zeros after them up to a multiple of `unit`.
     fn copy_in(&self, bytes: &[u8], unit: usize) -> Result<Memory> {
         let memory = self.pool.allocate(bytes.len().next_multiple_of(unit))?;
+        self.copy_to(&memory, bytes).map(|()| memory)
+    }
+
+    fn copy_to(&self, memory: &Memory, bytes: &[u8]) -> Result<()> {
+        assert!(memory.is_reachable_from(&self.pool) && bytes.len() <= memory.len());
         if !bytes.is_empty() {
             let _stream = self.stream()?;
             if let padding @ 1.. = memory.len() - bytes.len() {
@@ -120,7 +125,7 @@ impl Cuda {
             check(copied, "copy to the GPU")?;
             self.context.synchronize()?;
         }
-        Ok(memory)
+        Ok(())
     }
 
     /// # Safety
@@ -295,6 +300,11 @@ impl Engine for Cuda {
         Ok(indices
             .copy_on(self.serial, || self.copy_in(bytemuck::cast_slice(indices), CudaLayout::INDEX_PIECE))?
             .address())
+    }
+
+    #[cfg(feature = "mpi")]
+    unsafe fn overwrite(&self, memory: &Memory, bytes: &[u8]) -> Result<()> {
+        self.copy_to(memory, bytes)
     }
 
     unsafe fn execute(&self, launches: &[Launch<'_, Kernel>], batch: Batch<'_, Replays>) -> Result<Vec<Timing>> {
