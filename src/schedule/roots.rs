@@ -12,6 +12,8 @@ const VERTEX_OPS: usize = 40;
 /// An edge value is recomputed up to this many operators and this many rows read.
 const EDGE_OPS: usize = 96;
 const EDGE_ROWS: usize = 6;
+/// The rows allowed if one of them is a wide table of edges already, so that storing another changes little.
+const EDGE_ROWS_BESIDE_A_TABLE: usize = 3;
 
 /// Why a node is a root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -216,8 +218,11 @@ impl Roots {
     fn is_cheap(&self, ir: &Ir, node: NodeId) -> bool {
         let size = ir[node].ty.shape.size();
         match ir.sets().is_edges(ir[node].ty.set) {
-            // A narrow row still costs a cache line.
-            true => self.measure(ir, node, EDGE_OPS).is_some_and(|cost| cost.loaded <= EDGE_ROWS * cost.widest.max(16)),
+            true => self.measure(ir, node, EDGE_OPS).is_some_and(|cost| {
+                // A narrow row still costs a cache line.
+                let row = cost.widest.max(16);
+                cost.loaded <= row * if cost.widest_of_edges == row { EDGE_ROWS_BESIDE_A_TABLE } else { EDGE_ROWS }
+            }),
             false => self
                 .measure(ir, node, VERTEX_OPS)
                 .is_some_and(|cost| !cost.reduces && cost.loaded <= size + (size / 2).max(2)),
@@ -231,7 +236,9 @@ impl Roots {
         let counts = |read: &&NodeId| ir[**read].ty.set != SetId::SHARED || ir[node].ty.set == SetId::SHARED;
         let sizes = || read.iter().filter(counts).map(|&read| ir[read].ty.shape.size());
         let reduces = inner.iter().any(|&inner| matches!(ir[inner].op, Op::Reduce(..)));
-        Some(Cost { loaded: sizes().sum(), widest: sizes().max().unwrap_or(0), reduces })
+        let of_edges = read.iter().map(|&read| ir[read].ty).filter(|ty| ir.sets().is_edges(ty.set));
+        let widest_of_edges = of_edges.map(|ty| ty.shape.size()).max().unwrap_or(0);
+        Some(Cost { loaded: sizes().sum(), widest: sizes().max().unwrap_or(0), widest_of_edges, reduces })
     }
 
     /// A sum within a row is added up in an order that depends on its kernel. One that is compared with its own
@@ -251,8 +258,9 @@ impl Roots {
 }
 
 struct Cost {
-    /// Elements read for each row, in all and from the widest table.
+    /// Elements read for each row, in all, from the widest table, and from the widest table of edges.
     loaded: usize,
     widest: usize,
+    widest_of_edges: usize,
     reduces: bool,
 }

@@ -25,7 +25,7 @@ const STORE_NOTHING: [(&str, Layer, [usize; 2]); 8] = [
     ("gat, averaging odd heads", |p, g, x| GatConv::new(5).heads(3).concat(false).dropout(0.6).apply(p, g, x), [1, 3]),
     ("gatv2", |p, g, x| GatV2Conv::new(8).heads(8).dropout(0.6).apply(p, g, x), [1, 3]),
     ("transformer", |p, g, x| TransformerConv::new(8).heads(8).dropout(0.6).apply(p, g, x), [1, 3]),
-    ("gated", |p, g, x| ResGatedGraphConv::new(64).apply(p, g, x), [1, 3]),
+    ("gated", |p, g, x| ResGatedGraphConv::new(64).apply(p, g, x), [1, 2]),
 ];
 
 #[test]

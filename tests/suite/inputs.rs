@@ -95,36 +95,6 @@ fn bad_inputs_are_named(device: &Device) {
         entry 1 asks for row 3, but the tensor has 3
         a tensor of shape [3, 2] is not one number
         help: use `to_vec`
-    "#]      the program has no input "feature"
-        help: did you mean "features"?
-        the program has no input "conv.bias"
-        help: it is part of the state: use `State::set`
-        the program has no graph "cite"
-        help: did you mean "cites"?
-        "cites" has 4 destinations, but "cites" has 3 sources
-        help: both must have one for each of "papers"
-        "features" has 2 rows, but "cites" has 3 sources
-        help: both must have one for each of "papers"
-        the input "features": its shape is [3, 5], but the program declares a table of [2] rows
-        the input "features": it is f64, but the program declares f32
-        help: convert it with `Tensor::cast`, or declare it under `with_dtype`
-        the input "labels": row 1 has the id -1, but ids are from 0 to 2
-        the input "labels": row 2 has the id 3, but ids are from 0 to 2
-        there are 4 of "first", but they are a prefix of the 3 of "papers"
-        the input "labels" is missing
-        help: add `.tensor("labels", &tensor)`
-        the graph "cites" is missing
-        help: add `.graph("cites", &graph)`
-        the program has no output "logit"
-        help: did you mean "logits"?
-        "labels" is i64, which has no gradient
-        "conv.bias" is f32 [3], and cannot be set to f32 [4]
-        edge 1 (0 -> 3) has destination 3, but there are 3 vertices
-        help: vertices are numbered from 0
-        3 elements do not fill a tensor of shape [2, 2]
-        entry 1 asks for row 3, but the tensor has 3
-        a tensor of shape [3, 2] is not one number
-        help: use `to_vec`
     "#]].assert_eq(&errors.iter().map(|error| format!("{error}\n")).collect::<String>());
 }
 
