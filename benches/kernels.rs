@@ -9,15 +9,18 @@ use sunstar::*;
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
-    let device = args.first().and_then(|threads| threads.parse().ok()).map_or_else(Device::cpu, Device::cpu_with_threads);
+    let device =
+        args.first().and_then(|threads| threads.parse().ok()).map_or_else(Device::cpu, Device::cpu_with_threads);
     let first = args.get(1).map_or_else(|| Ok(Dataset::builtin()), Dataset::open)?.graph().with_self_loops()?;
     let (sum, attention) = (sum(&device, &first, 64)?, attention(&device, &first, 8, 8)?);
-    let floor = json!({ "sum": sum, "gat forward": attention[0], "backward dst": attention[1], "backward src": attention[2] });
+    let floor =
+        json!({ "sum": sum, "gat forward": attention[0], "backward dst": attention[1], "backward src": attention[2] });
 
     let mut shapes = Vec::new();
     let mut measure = |name: &str, graph: &Graph, heads: usize, width: usize| -> Result<()> {
         let each = 1e6 / graph.edge_count() as f64;
-        let (sum, attention) = (self::sum(&device, graph, heads * width)?, self::attention(&device, graph, heads, width)?);
+        let (sum, attention) =
+            (self::sum(&device, graph, heads * width)?, self::attention(&device, graph, heads, width)?);
         let name = std::path::Path::new(name).file_stem().unwrap_or_default().to_string_lossy();
         shapes.push(json!([name, format!("{heads} x {width}"), sum * each, attention.iter().sum::<f64>() * each]));
         Ok(())
@@ -64,7 +67,10 @@ fn sum(device: &Device, graph: &Graph, width: usize) -> Result<f64> {
         let x = vertices.input("x", [width]);
         t.output("y", t.edges("g", vertices, vertices).update(|v| v.in_neighbors().map(|u| u.get(x)).sum()));
     })?;
-    let (state, inputs) = (program.init(device, 0)?, Inputs::new().graph("g", graph).tensor("x", &table(device, &[graph.source_count(), width])?));
+    let (state, inputs) = (
+        program.init(device, 0)?,
+        Inputs::new().graph("g", graph).tensor("x", &table(device, &[graph.source_count(), width])?),
+    );
     Ok(fastest(&["sweep"], || program.run(&state, &inputs, "y").map(drop))?.iter().map(milliseconds).sum())
 }
 
@@ -72,7 +78,8 @@ fn sum(device: &Device, graph: &Graph, width: usize) -> Result<f64> {
 fn attention(device: &Device, graph: &Graph, heads: usize, width: usize) -> Result<Vec<f64>> {
     let program = Program::trace(|t| {
         let vertices = t.vertices("vertices");
-        let [x, left, right] = [("x", width), ("left", 1), ("right", 1)].map(|(name, width)| vertices.input(name, [heads, width]));
+        let [x, left, right] =
+            [("x", width), ("left", 1), ("right", 1)].map(|(name, width)| vertices.input(name, [heads, width]));
         let y = t.edges("g", vertices, vertices).with_self_loops().update(|v| {
             let weights = v.in_neighbors().map(|u| (u.get(left) + v.get(right)).leaky_relu(0.2)).softmax();
             v.in_neighbors().zip(weights).map(|(u, weight)| weight * u.get(x)).sum()
@@ -80,10 +87,14 @@ fn attention(device: &Device, graph: &Graph, heads: usize, width: usize) -> Resu
         t.output("y", y);
     })?;
     let rows = |width| table(device, &[graph.source_count(), heads, width]);
-    let inputs = Inputs::new().graph("g", graph).tensor("x", &rows(width)?).tensor("left", &rows(1)?).tensor("right", &rows(1)?);
-    let (state, vjp, cotangent) = (program.init(device, 0)?, program.vjp(&["y"], &["x", "left", "right"])?, [rows(width)?]);
-    let spans = fastest(&["sweep", "rows"], || vjp.forward(&state, &inputs, Mode::Eval)?.1.backward(&cotangent).map(drop))?;
-    let phase = |span: &Span| usize::from(span.frames[1] == "vjp backward") + usize::from(title(span).ends_with("by src"));
+    let inputs =
+        Inputs::new().graph("g", graph).tensor("x", &rows(width)?).tensor("left", &rows(1)?).tensor("right", &rows(1)?);
+    let (state, vjp, cotangent) =
+        (program.init(device, 0)?, program.vjp(&["y"], &["x", "left", "right"])?, [rows(width)?]);
+    let spans =
+        fastest(&["sweep", "rows"], || vjp.forward(&state, &inputs, Mode::Eval)?.1.backward(&cotangent).map(drop))?;
+    let phase =
+        |span: &Span| usize::from(span.frames[1] == "vjp backward") + usize::from(title(span).ends_with("by src"));
     Ok((0..3).map(|wanted| spans.iter().filter(|span| phase(span) == wanted).map(milliseconds).sum()).collect())
 }
 
@@ -91,10 +102,15 @@ fn attention(device: &Device, graph: &Graph, heads: usize, width: usize) -> Resu
 fn matmuls(device: &Device, rows: usize) -> Result<BTreeMap<String, f64>> {
     let mut speeds = BTreeMap::new();
     for (from, to) in [(128, 64), (64, 40)] {
-        let program = Program::trace(|t| t.output("y", nn::Linear::new(to).bias(false).apply(t, t.vertices("rows").input("x", [from]))))?;
+        let program = Program::trace(|t| {
+            t.output("y", nn::Linear::new(to).bias(false).apply(t, t.vertices("rows").input("x", [from])))
+        })?;
         let (state, vjp) = (program.init(device, 0)?, program.vjp(&["y"], &["x", "weight"])?);
-        let (inputs, cotangent) = (Inputs::new().tensor("x", &table(device, &[rows, from])?), [table(device, &[rows, to])?]);
-        for span in fastest(&["matmul", "outer"], || vjp.forward(&state, &inputs, Mode::Eval)?.1.backward(&cotangent).map(drop))? {
+        let (inputs, cotangent) =
+            (Inputs::new().tensor("x", &table(device, &[rows, from])?), [table(device, &[rows, to])?]);
+        for span in fastest(&["matmul", "outer"], || {
+            vjp.forward(&state, &inputs, Mode::Eval)?.1.backward(&cotangent).map(drop)
+        })? {
             let name = title(&span).split(" of ").next().unwrap_or_default();
             speeds.insert(name.into(), span.flops.unwrap_or_default() / span.time.as_secs_f64() / 1e9);
         }

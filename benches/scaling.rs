@@ -14,11 +14,18 @@ fn main() -> Result<()> {
         for length in [50_000, 500_000] {
             let began = Instant::now();
             long_program(length, is_chain)?.plan_step([])?;
-            rows.push(json!([format!("tracing, differentiating and scheduling {name}, n = {length}, s"), began.elapsed().as_secs_f64()]));
+            rows.push(json!([
+                format!("tracing, differentiating and scheduling {name}, n = {length}, s"),
+                began.elapsed().as_secs_f64()
+            ]));
         }
     }
     let (began, device, program) = (Instant::now(), Device::cpu(), long_program(5_000, true)?);
-    program.step(&mut program.init(&device, 0)?, &Inputs::new().tensor("x", &Tensor::new(&device, [1, 4], &[0.5f32; 4])?), [])?;
+    program.step(
+        &mut program.init(&device, 0)?,
+        &Inputs::new().tensor("x", &Tensor::new(&device, [1, 4], &[0.5f32; 4])?),
+        [],
+    )?;
     rows.push(json!(["the first step of a chain of 10,000 operators, s", began.elapsed().as_secs_f64()]));
     println!("{}", json!({ "rows": rows }));
     Ok(())
@@ -28,7 +35,8 @@ fn long_program(length: u32, is_chain: bool) -> Result<Program> {
     Program::trace(|t| {
         let (x, w) = (t.vertices("vertices").input("x", [4]), t.param("w", [4], Init::Uniform(1.0)));
         let first = x * w;
-        let y = (0..length).fold(first, |y, term| if is_chain { (y + x).tanh() } else { y + first * f64::from(term + 2) });
+        let y =
+            (0..length).fold(first, |y, term| if is_chain { (y + x).tanh() } else { y + first * f64::from(term + 2) });
         Sgd::new(0.1).minimize(t, y.sum(0).rows().mean());
     })
 }
@@ -68,10 +76,17 @@ fn changing_graphs() -> Result<Vec<Json>> {
             program.step(&mut state, &random_inputs(&mut rng, vertices)?, [])?;
         }
         let text = |name: &str| std::fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
-        let resident = text("status").lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok());
+        let resident = text("status")
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok());
         let files = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
         held.push([resident.unwrap_or(0), files, text("maps").lines().count()]);
     }
-    let row = |(at, what): (usize, &str)| json!([format!("{what} after 5,000 and 100,000 steps on new graphs"), format!("{} and {}", held[0][at], held[1][at])]);
+    let row = |(at, what): (usize, &str)| {
+        json!([
+            format!("{what} after 5,000 and 100,000 steps on new graphs"),
+            format!("{} and {}", held[0][at], held[1][at])
+        ])
+    };
     Ok(["resident KiB", "open files", "mappings"].into_iter().enumerate().map(row).collect())
 }

@@ -65,7 +65,7 @@ fn a_local_file_of_the_same_name_comes_first() {
 
 #[test]
 #[ignore = "needs the public data sets in SUNSTAR_TEST_DATA"]
-fn parts_are_fetched_once_and_again_when_damaged() {
+fn real_parts_are_fetched_once_and_again_when_damaged() {
     let server = Server::start(|name| std::fs::read(real("planetoid").join(name)).ok().or(Some(b"other".to_vec())));
     let cache = Scratch::new();
     for (name, vertices, requests) in [("cora", 2708, 8), ("cora", 2708, 0), ("citeseer", 3327, 8)] {

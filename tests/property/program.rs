@@ -250,7 +250,11 @@ impl<'t> Builder<'t> {
     fn partner(&mut self, (x, rows): Typed<'t>) -> Typed<'t> {
         let shape: Vec<usize> = x.shape().into_iter().map(|dim| if self.rng.u8(..3) == 0 { 1 } else { dim }).collect();
         let wider = if rows == Rows::Shared && self.rng.bool() { Rows::Vertices } else { rows };
-        if self.rng.u8(..5) == 0 { (self.shaped(Rows::Shared, &shape), rows) } else { (self.shaped(wider, &shape), wider) }
+        if self.rng.u8(..5) == 0 {
+            (self.shaped(Rows::Shared, &shape), rows)
+        } else {
+            (self.shaped(wider, &shape), wider)
+        }
     }
 
     /// A value with these rows and this shape: an earlier one, one read at an edge's end, or a new input.

@@ -95,7 +95,8 @@ fn bad_inputs_are_named(device: &Device) {
         entry 1 asks for row 3, but the tensor has 3
         a tensor of shape [3, 2] is not one number
         help: use `to_vec`
-    "#]].assert_eq(&errors.iter().map(|error| format!("{error}\n")).collect::<String>());
+    "#]]
+    .assert_eq(&errors.iter().map(|error| format!("{error}\n")).collect::<String>());
 }
 
 #[test]

@@ -97,6 +97,7 @@ fn a_file_that_does_not_fit_is_named_and_changes_nothing() {
         help: it may be cut short
         FILE: not a whole safetensors file: header too large
         help: this looks like `torch.save`'s: write it with `safetensors.torch.save_file`
-    "#]].assert_eq(&messages.replace(path.to_str().unwrap(), "FILE"));
+    "#]]
+    .assert_eq(&messages.replace(path.to_str().unwrap(), "FILE"));
     assert_eq!(numbers(state.get("lin.bias").unwrap()), before);
 }

@@ -1,0 +1,84 @@
+//! The kernel cache, the C compiler and the processor's level.
+
+use crate::command::{failed, json};
+use crate::*;
+use std::process::Stdio;
+
+const TRAIN: &str = "train --layers 1 --epochs 3 --json";
+
+fn train(folder: &Folder, cache: &str) -> Command {
+    let mut command = folder.command(TRAIN);
+    command.env("SUNSTAR_CACHE", folder.path(cache));
+    command
+}
+
+fn entries(folder: &Folder) -> Vec<PathBuf> {
+    let list = |path: PathBuf| path.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    list(folder.path("cache/kernels-v1/cpu")).flat_map(list).collect()
+}
+
+#[test]
+fn processes_share_a_cache_and_mend_it() {
+    let folder = Folder::new();
+    let expected = json(&folder.run(TRAIN));
+    let racing = [0, 1].map(|_| train(&folder, "cache").stdout(Stdio::piped()).spawn().unwrap());
+    racing.into_iter().for_each(|child| assert_same_losses(&json(&child.wait_with_output().unwrap()), &expected, 0.0));
+
+    let entries = entries(&folder);
+    assert!(entries.iter().all(|entry| entry.extension().is_some_and(|end| end == "so")), "{entries:?}");
+    let whole = [0, 1, 2].map(|at| std::fs::read(&entries[at]).unwrap());
+    let flipped: Vec<u8> = whole[2].iter().enumerate().map(|(at, byte)| byte ^ u8::from(at == 4200)).collect();
+    for (entry, damaged) in entries.iter().zip([&[][..], &whole[1][..1000], &flipped]) {
+        std::fs::write(entry, damaged).unwrap();
+    }
+    assert_same_losses(&json(&train(&folder, "cache").output().unwrap()), &expected, 0.0);
+    assert!([0, 1, 2].map(|at| std::fs::read(&entries[at]).unwrap()) == whole);
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_only_costs_time() {
+    let folder = Folder::new();
+    // Unlike permissions, a file in the way stops the root user too.
+    std::fs::write(folder.path("file"), "").unwrap();
+    assert_same_losses(&json(&train(&folder, "file/cache").output().unwrap()), &json(&folder.run(TRAIN)), 0.0);
+}
+
+/// The steps of docs/serving.md.
+#[test]
+fn a_copied_cache_serves_new_graphs_without_a_compiler() {
+    let folder = Folder::new();
+    for (name, vertices) in [("small", 5), ("large", 3000)] {
+        let edges: String = (0..2 * vertices).map(|edge| format!("{},{}\n", edge % vertices, edge % 3)).collect();
+        let table: String = (0..vertices).map(|id| format!("{id},{},0.5,{}\n", id % 7, id % 2)).collect();
+        std::fs::write(folder.path(&format!("{name}.csv")), format!("source,target\n{edges}")).unwrap();
+        std::fs::write(folder.path(&format!("{name}-vertices.csv")), format!("id,a,b,label\n{table}")).unwrap();
+    }
+    let data = |name: &str| format!("--data {name}.csv --vertices {name}-vertices.csv --model gat --layers 1");
+    let infer = |name: &str, cache: &str, path: &std::ffi::OsStr| {
+        let mut command = folder.command(&format!("infer --weights weights --out {cache}.npy {}", data(name)));
+        command.env("SUNSTAR_CACHE", cache).env("PATH", path).env_remove("SUNSTAR_CC").output().unwrap()
+    };
+    let usual = std::env::var_os("PATH").unwrap();
+    folder.stdout(&format!("train --epochs 0 --save weights {}", data("large")));
+    failed(&infer("large", "served", "".as_ref()), 1, "needs a C compiler...install GCC or Clang...SUNSTAR_CACHE");
+
+    assert!(infer("small", "built", &usual).status.success());
+    std::fs::rename(folder.path("built"), folder.path("served")).unwrap();
+    assert!(infer("large", "served", "".as_ref()).status.success());
+    assert!(infer("large", "fresh", &usual).status.success());
+    assert!(folder.read("served.npy") == folder.read("fresh.npy"));
+}
+
+#[test]
+fn a_compiler_that_fails_is_named() {
+    let folder = Folder::new();
+    failed(&train(&folder, "cache").env("SUNSTAR_CC", "false").output().unwrap(), 1, "false failed on a kernel");
+}
+
+#[test]
+fn the_baseline_level_agrees_with_the_best() {
+    let (folder, line) = (Folder::new(), "train --model gat --heads 3 --hidden 5 --epochs 3 --json");
+    let at = |level: &str| folder.command(line).env("SUNSTAR_CPU", level).output().unwrap();
+    assert_same_losses(&json(&at("baseline")), &json(&at("")), 1e-5);
+    failed(&at("mmx"), 1, "SUNSTAR_CPU is \"mmx\"...baseline");
+}

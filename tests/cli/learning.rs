@@ -1,0 +1,54 @@
+//! The models learn, whole or in batches, and as well as PyG's.
+
+use crate::*;
+
+fn accuracy(flags: &str) -> f64 {
+    Folder::new().json(&format!("train {flags}"))["test_accuracy"].as_f64().unwrap()
+}
+
+#[test]
+fn the_built_in_graph_is_learnt_through_its_edges() {
+    assert!(accuracy("--model gcn") > 0.75 && accuracy("--model gat") > 0.75);
+}
+
+#[test]
+fn every_precision_follows_the_reference() {
+    let (folder, line) = (Folder::new(), "train --epochs 3 --layers 1");
+    let expected = folder.json(&format!("{line} --device reference --dtype f64"));
+    for (dtype, tolerance) in [("f64", 1e-10), ("f32", 1e-5), ("f16", 1e-3), ("bf16", 1e-2)] {
+        assert_same_losses(&folder.json(&format!("{line} --dtype {dtype}")), &expected, tolerance);
+    }
+}
+
+#[test]
+fn one_batch_of_all_edges_is_the_whole_graph() {
+    for model in ["gcn", "sage", "gat"] {
+        let (folder, line) = (Folder::new(), format!("train --model {model} --epochs 3 --dropout 0"));
+        let (whole, batched) = (folder.json(&line), folder.json(&format!("{line} --fanout -1,-1 --batch-size 9999")));
+        assert_same_losses(&batched, &whole, 1e-5);
+        assert_eq!(
+            batched["test_accuracy"].as_f64().map(|a| a as f32),
+            whole["test_accuracy"].as_f64().map(|a| a as f32)
+        );
+    }
+}
+
+#[test]
+fn sampled_batches_learn() {
+    assert!(accuracy("--model sage --fanout 3,3 --batch-size 32 --epochs 30") > 0.75);
+}
+
+#[test]
+#[ignore = "needs the public data sets in SUNSTAR_TEST_DATA"]
+fn real_cora_is_learnt() {
+    let cora = PathBuf::from(std::env::var_os("SUNSTAR_TEST_DATA").unwrap()).join("planetoid/ind.cora");
+    for (model, least) in [("gcn", 0.810), ("gat", 0.812)] {
+        let accuracy = |seed| {
+            let mut train = sunstar();
+            train.args(format!("train --device cpu --json --model {model} --seed {seed} --data").split(' ')).arg(&cora);
+            command::json(&train.output().unwrap())["test_accuracy"].as_f64().unwrap()
+        };
+        let mean = (0..10).map(accuracy).sum::<f64>() / 10.0;
+        assert!(mean >= least, "{model}: {mean}");
+    }
+}

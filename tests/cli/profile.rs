@@ -1,0 +1,42 @@
+//! What the profiler writes.
+
+use crate::*;
+
+/// The frames and the count of each line.
+fn stacks(text: &str) -> Vec<(&str, u64)> {
+    text.lines().map(|line| line.rsplit_once(' ').unwrap()).map(|(stack, n)| (stack, n.parse().unwrap())).collect()
+}
+
+#[test]
+fn the_environment_variable_appends_folded_stacks() {
+    let folder = Folder::new();
+    let run = || {
+        let status = folder.command("train --epochs 2").env("SUNSTAR_PROFILE", "stacks").output().unwrap().status;
+        assert!(status.success());
+        folder.text("stacks")
+    };
+    let (first, both) = (run(), run());
+    assert!(both.starts_with(&first) && both.len() > first.len());
+    for frames in [&["trace"][..], &["fuse"], &["compile"], &["step", "convs.0", ".rs:", "sweep"]] {
+        let has = |(stack, _): &(&str, u64)| frames.iter().all(|frame| stack.contains(frame));
+        assert!(stacks(&first).iter().any(has), "{frames:?} in {first}");
+    }
+}
+
+#[test]
+fn the_flag_writes_a_flame_graph_a_timeline_and_a_table() {
+    let folder = Folder::new();
+    let profiled = folder.json("train --model gat --epochs 3 --profile out");
+    assert_same_losses(&profiled, &folder.json("train --model gat --epochs 3"), 0.0);
+    assert!(folder.text("out/flame.svg").contains("convs.1"));
+
+    // Two layers of three sweeps each.
+    let table = folder.text("out/kernels.txt");
+    assert_eq!(table.lines().filter(|line| line.contains("GB/s") && line.contains("  sweep ")).count(), 6, "{table}");
+    let timeline: Value = serde_json::from_slice(&folder.read("out/timeline.json")).unwrap();
+    let is_sweep = |event: &&Value| {
+        event["args"]["within"].as_str().unwrap().contains("step > ")
+            && event["name"].as_str().unwrap().starts_with("sweep")
+    };
+    assert_eq!(timeline["traceEvents"].as_array().unwrap().iter().filter(is_sweep).count(), 3 * 6);
+}

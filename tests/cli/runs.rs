@@ -1,0 +1,95 @@
+//! A run is never lost: checkpoints, signals, a full disk and early stopping.
+#![cfg(unix)]
+
+use crate::command::failed;
+use crate::*;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+const BATCHED: &str = "--model sage --fanout 3,3 --batch-size 32";
+
+#[test]
+fn a_resumed_run_has_the_bytes_of_an_unbroken_one() {
+    for flags in ["--model gat", "--model gcn --patience 50", BATCHED] {
+        let folder = Folder::new();
+        folder.stdout(&format!("train {flags} --seed 3 --epochs 7 --threads 1 --checkpoint one --save unbroken"));
+        folder.stdout(&format!("train {flags} --seed 3 --epochs 3 --threads 2 --checkpoint two"));
+        let rest =
+            folder.json(&format!("train {flags} --epochs 7 --threads 3 --checkpoint two --resume --save resumed"));
+        assert_eq!(numbers(&rest["loss"]).len(), 4);
+        assert!(
+            folder.read("resumed") == folder.read("unbroken") && folder.read("one") == folder.read("two"),
+            "{flags}"
+        );
+    }
+}
+
+/// Starts a run without end, and waits for its first checkpoint.
+fn endless(folder: &Folder, flags: &str) -> Child {
+    let mut command = folder.command(&format!("train {flags} --epochs 100000000 --checkpoint run"));
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    while !folder.path("run").exists() {
+        assert_eq!(child.try_wait().unwrap(), None);
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    child
+}
+
+/// The checkpoint `run` goes on to the same weights as a run that was never stopped.
+fn assert_resumes(folder: &Folder, flags: &str) {
+    let bytes = folder.read("run");
+    let text = String::from_utf8_lossy(&bytes);
+    let digits: String = text.split_once("steps=").unwrap().1.chars().take_while(char::is_ascii_digit).collect();
+    let line = format!("train {flags} --epochs {}", digits.parse::<u64>().unwrap() + 1);
+    folder.stdout(&format!("{line} --checkpoint run --resume --save resumed"));
+    folder.stdout(&format!("{line} --save unbroken"));
+    assert!(folder.read("resumed") == folder.read("unbroken"));
+}
+
+#[test]
+fn an_interrupt_saves_and_stops() {
+    for flags in ["--model gcn", BATCHED] {
+        let folder = Folder::new();
+        let child = endless(&folder, flags);
+        assert!(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]).status().unwrap().success());
+        failed(&child.wait_with_output().unwrap(), 130, "stopped after");
+        assert_resumes(&folder, flags);
+    }
+}
+
+#[test]
+fn a_kill_at_any_moment_leaves_a_whole_checkpoint() {
+    for delay in [0, 3, 7, 13, 29] {
+        let folder = Folder::new();
+        let mut child = endless(&folder, "--checkpoint-every 1");
+        std::thread::sleep(Duration::from_millis(delay));
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert_resumes(&folder, "");
+    }
+}
+
+#[test]
+fn a_full_disk_leaves_the_last_good_file() {
+    let folder = Folder::new();
+    folder.stdout("train --epochs 2 --checkpoint run");
+    let good = folder.read("run");
+    // A limit on a file's size fails a write as a full disk does.
+    let script = r#"trap '' XFSZ; ulimit -f 4; exec "$0" train --device cpu --epochs 4 --checkpoint run --resume"#;
+    let mut limited = Command::new("sh");
+    limited.args(["-c", script, env!("CARGO_BIN_EXE_sunstar")]).current_dir(folder.path(""));
+    failed(&limited.output().unwrap(), 1, "cannot write run");
+    assert!(folder.read("run") == good);
+    assert_eq!(folder.path("").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn patience_stops_early_with_the_best_weights() {
+    let folder = Folder::new();
+    let report = folder.json("train --patience 5 --epochs 1000 --save best");
+    let best = report["best_epoch"].as_u64().unwrap();
+    assert_eq!(numbers(&report["loss"]).len() as u64, best + 5);
+    folder.stdout(&format!("train --epochs {best} --save same"));
+    assert!(folder.read("best") == folder.read("same"));
+    let score = |epochs: u64| folder.json(&format!("train --epochs {epochs}"))["val_accuracy"].as_f64().unwrap();
+    assert!((best - 2..=best + 5).all(|epochs| score(epochs) <= report["val_accuracy"].as_f64().unwrap()));
+}
