@@ -59,20 +59,35 @@ class Bench:
         """The JSON that a command prints, with its wall time and peak memory."""
         environment |= {"OMP_NUM_THREADS": str(self.args.threads), "DGLBACKEND": "pytorch", "PYTHONWARNINGS": "ignore"}
         start = time.perf_counter()
-        with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=os.environ | environment, cwd=ROOT) as process:
+        with subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.PIPE, env=os.environ | environment, cwd=ROOT
+        ) as process:
             output = process.stdout.read() if process.stdout else b""
             _, status, usage = os.wait4(process.pid, 0)
         if status:
             sys.exit(f"failed: {command}")
-        return {"wall_s": time.perf_counter() - start, "rss_mib": usage.ru_maxrss / 1024} | dict(json.loads(output.splitlines()[-1]))
+        return {"wall_s": time.perf_counter() - start, "rss_mib": usage.ru_maxrss / 1024} | dict(
+            json.loads(output.splitlines()[-1])
+        )
 
     def python(self, peer: str, script: str, *args: object) -> Report:
-        return self.run([self.folder / f"{'dgl' if peer == 'dgl' else 'pyg'}/bin/python", f"benches/peers/{script}.py", *args])
+        return self.run(
+            [self.folder / f"{'dgl' if peer == 'dgl' else 'pyg'}/bin/python", f"benches/peers/{script}.py", *args]
+        )
 
     def cargo_bench(self, name: str, *args: object) -> Report:
         return self.run(["cargo", "bench", "--quiet", "--bench", name, "--", *args])
 
-    def ours(self, model: str, graph: str, epochs: int, *flags: object, dropout: float = 0, threads: int = 0, **environment: str) -> Report:
+    def ours(
+        self,
+        model: str,
+        graph: str,
+        epochs: int,
+        *flags: object,
+        dropout: float = 0,
+        threads: int = 0,
+        **environment: str,
+    ) -> Report:
         shape = ["--model", model, "--hidden", 8 if model.startswith("gat") else 64, "--activation", "relu"]
         recipe = ["--lr", 0.01, "--weight-decay", 0, "--dropout", dropout, "--epochs", epochs, "--eval-every", 0]
         where = ["--device", "cpu", "--threads", threads or self.args.threads, "--data", self.data(graph), "--json"]
@@ -80,12 +95,26 @@ class Bench:
         return report | {"median_ms": statistics.median(report["epoch_ms"][2:] or [math.nan])}
 
     def peer(self, peer: str, model: str, graph: str, *flags: object) -> Report:
-        return self.python(peer, "time_peer", "--peer", peer, "--model", model, "--data", self.data(graph), "--threads", self.args.threads, *flags)
+        return self.python(
+            peer,
+            "time_peer",
+            "--peer",
+            peer,
+            "--model",
+            model,
+            "--data",
+            self.data(graph),
+            "--threads",
+            self.args.threads,
+            *flags,
+        )
 
 
 def table(header: str, rows: Sequence[Sequence[object]]) -> str:
     def cell(value: object) -> str:
-        return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}" if isinstance(value, float) else str(value)
+        return (
+            f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}" if isinstance(value, float) else str(value)
+        )
 
     lines = [header, "|".join(["---"] * (header.count("|") + 1)), *(" | ".join(map(cell, row)) for row in rows)]
     return "".join(f"| {line} |\n" for line in lines) + "\n"
@@ -104,10 +133,26 @@ def epochs(bench: Bench) -> str:
             cold = bench.ours(model, graph, 0, "--save", weights, dropout=dropout, SUNSTAR_CACHE=cache)
         count, times = 100 if dropout else 10, {peer: list[float]() for peer in (*peers, "ours")}
         for peer in [peer for peer in peers if peer not in bench.args.skip] * bench.args.rounds:
-            theirs = bench.peer(peer, model, graph, "--weights", weights, "--dropout", dropout, "--warmup", 2, "--epochs", count, "--seconds", 3)
+            theirs = bench.peer(
+                peer,
+                model,
+                graph,
+                "--weights",
+                weights,
+                "--dropout",
+                dropout,
+                "--warmup",
+                2,
+                "--epochs",
+                count,
+                "--seconds",
+                3,
+            )
             ours = bench.ours(model, graph, count, dropout=dropout)
             if dropout:
-                check_losses(bench.peer(peer, model, graph, "--weights", weights, "--epochs", 1), bench.ours(model, graph, 3))
+                check_losses(
+                    bench.peer(peer, model, graph, "--weights", weights, "--epochs", 1), bench.ours(model, graph, 3)
+                )
             else:
                 check_losses(theirs, ours)
             times[peer].append(theirs["median_ms"])
@@ -115,11 +160,15 @@ def epochs(bench: Bench) -> str:
         medians = {side: statistics.median(values) for side, values in times.items() if values}
         own = medians.pop("ours")
         ratio, others = min(medians.values()) / own, ", ".join(f"{peer} {ms:,.0f}" for peer, ms in medians.items())
-        rows.append([model, graph, own, others, f"**{ratio:.2f}**", f"{target:g}", cold["prepare_ms"], cold["compile_ms"]])
+        rows.append(
+            [model, graph, own, others, f"**{ratio:.2f}**", f"{target:g}", cold["prepare_ms"], cold["compile_ms"]]
+        )
         bars.append((f"{model} on {graph}, against {min(medians, key=medians.__getitem__)}", ratio, target))
         print(*rows[-1], flush=True)
     (ROOT / "docs/benchmarks.svg").write_text(chart(bars))
-    return table("model | graph | Sunstar, ms | peers, ms | ratio | target | sorting once, ms | compiling once, ms", rows)
+    return table(
+        "model | graph | Sunstar, ms | peers, ms | ratio | target | sorting once, ms | compiling once, ms", rows
+    )
 
 
 def chart(bars: Sequence[tuple[str, float, float]]) -> str:
@@ -165,13 +214,18 @@ def threads(bench: Bench) -> str:
 def memory(bench: Bench) -> str:
     rows, growth = [], []
     for model in ("gat", "gatv2"):
-        peers = [bench.peer(peer, model, "arxiv-like", "--malloc", "default", "--warmup", 1, "--epochs", 1) for peer in ("pyg", "dgl")]
+        peers = [
+            bench.peer(peer, model, "arxiv-like", "--malloc", "default", "--warmup", 1, "--epochs", 1)
+            for peer in ("pyg", "dgl")
+        ]
         ours, theirs = bench.ours(model, "arxiv-like", 3)["rss_mib"], [float(peer["peak_rss_mib"]) for peer in peers]
         rows.append([model, ours, *theirs, ours / min(theirs)])
     for graph, edges in [("arxiv-like", 2_315_598), ("arxiv-times-ten", 23_155_980)]:
         report = bench.ours("gat", graph, 4)
         growth.append([graph, report["median_ms"] * 1e6 / edges, report["rss_mib"] * 2**20 / edges])
-    return table("model on arxiv-like | Sunstar, MiB | PyG | DGL | over the leaner", rows) + table("GAT on | ns an edge | bytes an edge, all told", growth)
+    return table("model on arxiv-like | Sunstar, MiB | PyG | DGL | over the leaner", rows) + table(
+        "GAT on | ns an edge | bytes an edge, all told", growth
+    )
 
 
 def overheads(bench: Bench) -> str:
@@ -185,25 +239,43 @@ def overheads(bench: Bench) -> str:
 
 def batches(bench: Bench) -> str:
     flags = ["--fanout", "10,25", "--batch-size", 1024]
-    dgl, ours = bench.python("dgl", "time_batches", bench.data("arxiv-like"), bench.args.threads), bench.ours("sage", "arxiv-like", 3, *flags)
+    dgl, ours = (
+        bench.python("dgl", "time_batches", bench.data("arxiv-like"), bench.args.threads),
+        bench.ours("sage", "arxiv-like", 3, *flags),
+    )
     rate = dgl["batches"] / ours["median_ms"] * 1000
-    return table("Sunstar, batches a second | DGL | ratio", [[rate, dgl["batches_per_second"], rate / dgl["batches_per_second"]]])
+    return table(
+        "Sunstar, batches a second | DGL | ratio", [[rate, dgl["batches_per_second"], rate / dgl["batches_per_second"]]]
+    )
 
 
-PARTS: dict[str, Callable[[Bench], str]] = {part.__name__: part for part in (epochs, kernels, threads, memory, overheads, batches)}
+PARTS: dict[str, Callable[[Bench], str]] = {
+    part.__name__: part for part in (epochs, kernels, threads, memory, overheads, batches)
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, required=True, help="the peers and the graphs")
-    parser.add_argument("--data", type=Path, help="public data: planetoid/ind.cora.*, large/Gowalla.zip and large/tolokers.npz")
+    parser.add_argument(
+        "--data", type=Path, help="public data: planetoid/ind.cora.*, large/Gowalla.zip and large/tolokers.npz"
+    )
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--skip", nargs="+", default=[], help="peers to leave out")
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--threads", type=int, default=2)
     bench = Bench(parser.parse_args())
     if bench.args.data and not Path(bench.data("cora")).exists():
-        subprocess.run([sys.executable, ROOT / "benches/peers/planetoid.py", bench.args.data / "planetoid", "cora", bench.data("cora")], check=True)
+        subprocess.run(
+            [
+                sys.executable,
+                ROOT / "benches/peers/planetoid.py",
+                bench.args.data / "planetoid",
+                "cora",
+                bench.data("cora"),
+            ],
+            check=True,
+        )
     for name in bench.args.parts:
         section = PARTS[name](bench)
         print(section, flush=True)

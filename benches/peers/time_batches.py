@@ -14,13 +14,17 @@ def main() -> None:
     with np.load(sys.argv[1]) as file:
         edges, x, y, mask = (torch.from_numpy(file[key]) for key in ("edge_index", "x", "y", "train_mask"))
     graph = dgl.graph(tuple(edges), num_nodes=len(y)).formats("csc")
-    convs = torch.nn.ModuleList([dgl.nn.SAGEConv(x.shape[1], 64, "mean"), dgl.nn.SAGEConv(64, int(y.max()) + 1, "mean")])
+    convs = torch.nn.ModuleList(
+        [dgl.nn.SAGEConv(x.shape[1], 64, "mean"), dgl.nn.SAGEConv(64, int(y.max()) + 1, "mean")]
+    )
     optimiser = torch.optim.Adam(convs.parameters(), lr=0.01)
     sampler = dgl.dataloading.NeighborSampler([10, 25])
     rates = []
     # With or without a sampling process, whichever is faster.
     for workers in (0, 1):
-        loader = dgl.dataloading.DataLoader(graph, mask.nonzero()[:, 0], sampler, batch_size=1024, shuffle=True, num_workers=workers)
+        loader = dgl.dataloading.DataLoader(
+            graph, mask.nonzero()[:, 0], sampler, batch_size=1024, shuffle=True, num_workers=workers
+        )
         ends = []
         for sources, targets, blocks in loader:
             logits = convs[1](blocks[1], convs[0](blocks[0], x.index_select(0, sources)).relu())

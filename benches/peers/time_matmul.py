@@ -19,7 +19,7 @@ def best_seconds(a: torch.Tensor, b: torch.Tensor, out: torch.Tensor) -> float:
 def main() -> None:
     rows = int(sys.argv[1])
     torch.set_num_threads(int(sys.argv[2]))
-    speeds = {}
+    speeds: dict[str, float] = {}
     for fan_in, fan_out in [(128, 64), (64, 40)]:
         x, weight, y = torch.rand(rows, fan_in), torch.rand(fan_out, fan_in), torch.rand(rows, fan_out)
         products = {
@@ -27,7 +27,9 @@ def main() -> None:
             f"matmul {fan_out}x{fan_in}": (y, weight, x.clone()),
             f"outer {fan_out}x{fan_in}": (y.t(), x, weight.clone()),
         }
-        speeds |= {name: 2 * rows * fan_in * fan_out / best_seconds(*operands) / 1e9 for name, operands in products.items()}
+        speeds |= {
+            name: 2 * rows * fan_in * fan_out / best_seconds(*operands) / 1e9 for name, operands in products.items()
+        }
     print(json.dumps(speeds))
 
 

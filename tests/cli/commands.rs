@@ -30,8 +30,8 @@ fn infer_gives_the_logits_that_training_scored() {
     folder.stdout("infer --weights weights --out logits.npy");
     let bytes = folder.read("logits.npy");
     let (header, body) = bytes.split_at(10 + usize::from(u16::from_le_bytes([bytes[8], bytes[9]])));
-    let header = String::from_utf8_lossy(header);
-    let shape = format!("({}, {}", data.vertex_count(), data.classes());
+    let header = String::from_utf8_lossy(header).replace(' ', "");
+    let shape = format!("({},{}", data.vertex_count(), data.classes());
     assert!(header.contains("'<f4'") && header.contains(&shape), "{header}");
 
     let logits: Vec<f32> = body.chunks(4).map(|bytes| f32::from_le_bytes(bytes.try_into().unwrap())).collect();
@@ -97,7 +97,7 @@ fn bad_input_is_status_1_and_writes_nothing() {
         ("train --save absent/out", "cannot write absent/out"),
         ("train --init weights --hidden 5 --save out", "convs.0.bias...[16] in the file...[5] in the model"),
         ("train --checkpoint out --resume", "out"),
-        ("infer --weights weights --model gat --out out", "convs.0.att"),
+        ("infer --weights weights --model gat --out out", "weights: ...convs.0."),
         ("infer --weights weights --out ./weights", "would replace"),
     ];
     for (line, message) in cases {

@@ -1,6 +1,8 @@
 //! The models learn, whole or in batches, and as well as PyG's.
 
 use crate::*;
+use sunstar::data::{Dataset, Split};
+use sunstar::{Device, Inputs, Program, Tensor, nn};
 
 fn accuracy(flags: &str) -> f64 {
     Folder::new().json(&format!("train {flags}"))["test_accuracy"].as_f64().unwrap()
@@ -9,6 +11,27 @@ fn accuracy(flags: &str) -> f64 {
 #[test]
 fn the_built_in_graph_is_learnt_through_its_edges() {
     assert!(accuracy("--model gcn") > 0.75 && accuracy("--model gat") > 0.75);
+
+    let (data, device) = (Dataset::builtin(), Device::cpu());
+    let (x, y) = data.check_trainable().unwrap();
+    let blind = Program::trace(|t| {
+        let vertices = t.vertices("vertices");
+        let h = vertices.input("x", [x.width()]).dropout(0.5).linear(t / 0, 16).relu();
+        let (logits, y) = (h.dropout(0.5).linear(t / 1, data.classes()), vertices.ids("y", data.classes()));
+        let loss = nn::cross_entropy(logits, y).rows_where(vertices.mask("train")).mean();
+        nn::Adam::new(0.01).weight_decay(5e-4).minimize(t, loss);
+        t.output("accuracy", logits.argmax(-1).eq(y).rows_where(vertices.mask("test")).mean());
+    })
+    .unwrap();
+    let mask = |split| Tensor::new(&device, [y.len()], data.mask(split)).unwrap();
+    let inputs = Inputs::new()
+        .tensor("x", &Tensor::new(&device, [y.len(), x.width()], x.as_slice()).unwrap())
+        .tensor("y", &Tensor::new(&device, [y.len()], y).unwrap())
+        .tensor("train", &mask(Split::Train))
+        .tensor("test", &mask(Split::Test));
+    let mut state = blind.init(&device, 0).unwrap();
+    (0..200).for_each(|_| _ = blind.step(&mut state, &inputs, []).unwrap());
+    assert!((0.3..0.75).contains(&blind.run(&state, &inputs, "accuracy").unwrap().scalar().unwrap()));
 }
 
 #[test]

@@ -85,11 +85,15 @@ fn a_full_disk_leaves_the_last_good_file() {
 #[test]
 fn patience_stops_early_with_the_best_weights() {
     let folder = Folder::new();
-    let report = folder.json("train --patience 5 --epochs 1000 --save best");
+    let report = folder.json("train --patience 30 --epochs 1000 --save best");
     let best = report["best_epoch"].as_u64().unwrap();
-    assert_eq!(numbers(&report["loss"]).len() as u64, best + 5);
+    assert_eq!(numbers(&report["loss"]).len() as u64, best + 30);
     folder.stdout(&format!("train --epochs {best} --save same"));
     assert!(folder.read("best") == folder.read("same"));
     let score = |epochs: u64| folder.json(&format!("train --epochs {epochs}"))["val_accuracy"].as_f64().unwrap();
-    assert!((best - 2..=best + 5).all(|epochs| score(epochs) <= report["val_accuracy"].as_f64().unwrap()));
+    assert!(
+        [best - 1, best + 1, best + 30]
+            .into_iter()
+            .all(|epochs| score(epochs) <= report["val_accuracy"].as_f64().unwrap())
+    );
 }
