@@ -33,23 +33,55 @@ SS_INLINE vec ss_blend(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) 
 SS_INLINE vec ss_first(int n, vec a, vec b) { return n == SS_LANES ? a : ss_blend((ivec){SS_IOTA} < n, a, b); }
 SS_INLINE vec ss_ramp(int first, int step) { return SS_CONVERT((uvec){SS_IOTA} * (u32)step + (u32)first, vec); }
 
-#define SS_COMPARISON(name, test)                                                                  \
-    SS_INLINE vec ss_select_##name(vec l, vec r, vec a, vec b) { return ss_blend(l test r, a, b); } \
+// C has no conditional on vectors, and GCC makes three instructions of `ss_blend`.
+#if SS_DOUBLE
+#define SS_PACKED(name) name "pd "
+#else
+#define SS_PACKED(name) name "ps "
+#endif
+#if defined(__AVX512VL__)
+#define SS_SELECT(test, word)                                                                       \
+    u16 mask;                                                                                       \
+    __asm__(SS_PACKED("vcmp" word) "%2, %1, %0" : "=Yk"(mask) : "v"(l), "v"(r));                    \
+    __asm__(SS_PACKED("vblendm") "%2, %1, %0%{%3%}" : "=v"(a) : "v"(b), "v"(a), "Yk"(mask))
+#elif defined(__AVX__)
+#define SS_SELECT(test, word) __asm__(SS_PACKED("vblendv") "%3, %2, %1, %0" : "=x"(a) : "x"(b), "x"(a), "x"(l test r))
+#else
+#define SS_SELECT(test, word) a = ss_blend(l test r, a, b)
+#endif
+#define SS_COMPARISON(name, test, word)                                                             \
+    SS_INLINE vec ss_select_##name(vec l, vec r, vec a, vec b) { SS_SELECT(test, word); return a; } \
     SS_INLINE vec ss_##name(vec l, vec r) { return ss_select_##name(l, r, ss_splat(1), ss_splat(0)); }
-SS_COMPARISON(lt, <)
-SS_COMPARISON(le, <=)
-SS_COMPARISON(eq, ==)
-SS_COMPARISON(ne, !=)
+SS_COMPARISON(lt, <, "lt")
+SS_COMPARISON(le, <=, "le")
+SS_COMPARISON(eq, ==, "eq")
+SS_COMPARISON(ne, !=, "neq")
+
+// `a` in the lanes before `n`, or in lane `n` alone, and `b` in the others. Here `n` is known only at run time.
+SS_INLINE vec ss_before(int n, vec a, vec b) { return ss_select_lt((vec){SS_IOTA}, ss_splat(n), a, b); }
+SS_INLINE vec ss_at(int n, vec a, vec b) {
+    static const real numbers[] = {SS_IOTA};
+    return ss_select_eq((vec){SS_IOTA}, ss_splat(numbers[n]), a, b);
+}
+
+// These give `b` if either is NaN.
+#if defined(__AVX__)
+SS_INLINE vec ss_greater(vec a, vec b) { __asm__(SS_PACKED("vmax") "%2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }
+SS_INLINE vec ss_lesser(vec a, vec b) { __asm__(SS_PACKED("vmin") "%2, %1, %0" : "=v"(a) : "v"(a), "v"(b)); return a; }
+#else
+SS_INLINE vec ss_greater(vec a, vec b) { return ss_select_lt(b, a, a, b); }
+SS_INLINE vec ss_lesser(vec a, vec b) { return ss_select_lt(a, b, a, b); }
+#endif
 
 SS_INLINE vec ss_add(vec a, vec b) { return a + b; }
 SS_INLINE vec ss_sub(vec a, vec b) { return a - b; }
 SS_INLINE vec ss_mul(vec a, vec b) { return a * b; }
 SS_INLINE vec ss_div(vec a, vec b) { return a / b; }
-SS_INLINE vec ss_max(vec a, vec b) { return ss_blend((a > b) | (a != a), a, b); }
-SS_INLINE vec ss_min(vec a, vec b) { return ss_blend((a < b) | (a != a), a, b); }
+SS_INLINE vec ss_max(vec a, vec b) { return ss_select_ne(a, a, a, ss_greater(a, b)); }
+SS_INLINE vec ss_min(vec a, vec b) { return ss_select_ne(a, a, a, ss_lesser(a, b)); }
 SS_INLINE vec ss_neg(vec x) { return -x; }
 SS_INLINE vec ss_abs(vec x) { return (vec)((ivec)x & ~(ivec)ss_splat(-0.0)); }
-SS_INLINE vec ss_relu(vec x) { return ss_blend(x < 0, ss_splat(0), x); }
+SS_INLINE vec ss_relu(vec x) { return ss_greater(ss_splat(0), x); }
 SS_INLINE vec ss_sign(vec x) { return ss_blend(x > 0, ss_splat(1), ss_blend(x < 0, ss_splat(-1), x)); }
 
 // The compiler fuses no product by itself, so that a recomputed value keeps its bits.

@@ -52,14 +52,15 @@ SS_INLINE vec ss_with_sign(vec size, vec x) { return (vec)((ivec)size | ((ivec)x
 
 // Splits e^x into 2 * half_scale * (1 + the result). Below e^-87, half_scale is 0: subnormal numbers are slow.
 SS_INLINE vec ss_exp_parts(vec x, vec *half_scale) {
-    x = ss_blend(x < -87.3f, ss_splat(-87.3f), ss_blend(x > 89.0f, ss_splat(89.0f), x));
+    x = ss_greater(ss_splat(-87.3f), ss_lesser(ss_splat(89.0f), x));
     // Adding 1.5 * 2^23 rounds to a whole number n, and leaves n + 126 in the low bits.
     const vec shifted = SS_HORNER(x, ss_splat(1.44269504f), 12582912.0f + 126), n = shifted - (12582912.0f + 126);
     const vec r = ss_fma(n, ss_splat(2.12194440e-4f), ss_fma(n, ss_splat(-0.693359375f), x));
-    vec p = SS_HORNER(r, ss_splat(1.0f / 5040), 1.0f / 720);
-    p = SS_HORNER(r, SS_HORNER(r, SS_HORNER(r, SS_HORNER(r, p, 1.0f / 120), 1.0f / 24), 1.0f / 6), 0.5f);
+    // Taylor's series, in pairs of terms that do not wait for each other.
+    const vec square = r * r, high = SS_HORNER(r, ss_splat(1.0f / 5040), 1.0f / 720);
+    const vec middle = SS_HORNER(r, ss_splat(1.0f / 120), 1.0f / 24), low = SS_HORNER(r, ss_splat(1.0f / 6), 0.5f);
     *half_scale = (vec)((uvec)shifted << 23);
-    return ss_fma(r * r, p, r);
+    return ss_fma(square * square, ss_fma(square, high, middle), ss_fma(square, low, r));
 }
 SS_INLINE vec ss_exp(vec x) {
     vec half_scale;

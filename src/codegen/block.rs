@@ -48,26 +48,14 @@ impl Printer<'_> {
 
     /// Prints what the sinks need. Stores happen only if `condition` holds.
     pub(super) fn block(&mut self, sinks: &[Sink], defined: &mut Defined, condition: Option<&str>) {
-        let kernel = self.kernel;
-        let mut needed = self.needed(sinks, |id| defined.values.contains(&id));
-        needed.retain(|id| !defined.values.contains(id));
-        for row in self.rows_of(sinks, &needed) {
-            if defined.rows.insert(row) {
-                emit!(self, "const u32 r{} = {};", row.0, self.row_number(row));
-            }
-        }
-        // A value's level is the number of loops that must end before it.
-        let mut levels = vec![0; kernel.instrs.len()];
-        for &id in &needed {
-            let inputs = self.operands(id).into_iter().map(|input| levels[input.index()]).max().unwrap_or(0);
-            levels[id.index()] = inputs + usize::from(matches!(kernel[id].instr, Instr::Across(..)));
-        }
+        let (kernel, needed) = (self.kernel, self.undefined(sinks, defined));
+        self.define_rows(self.rows_of(sinks, &needed), defined);
+        let levels = self.levels(&needed, |id| matches!(kernel[id].instr, Instr::Across(..)));
         let parts =
             needed.iter().filter(|&&id| matches!(kernel[id].instr, Instr::Across(..))).map(|&id| Sink::Parts(id));
         let (wide, narrow): (Vec<Sink>, Vec<Sink>) =
             sinks.iter().copied().chain(parts).partition(|&sink| self.is_wide(sink));
-        let level_of = |sink: Sink| self.inputs(sink).iter().map(|input| levels[input.index()]).max().unwrap_or(0);
-        let wide: Vec<(usize, Sink)> = wide.into_iter().map(|sink| (level_of(sink), sink)).collect();
+        let wide: Vec<(usize, Sink)> = wide.into_iter().map(|sink| (self.level_of(sink, &levels), sink)).collect();
 
         for level in 0..=levels.iter().copied().max().unwrap_or(0) {
             for &id in needed.iter().filter(|id| !kernel[**id].class.wide && levels[id.index()] == level) {
@@ -82,7 +70,32 @@ impl Printer<'_> {
         narrow.into_iter().for_each(|sink| self.sink(sink, condition));
     }
 
-    fn wide_loop(&mut self, sinks: &[Sink], later: &[Sink], defined: &mut Defined, condition: Option<&str>) {
+    /// What the sinks need beyond what is defined.
+    pub(super) fn undefined(&self, sinks: &[Sink], defined: &Defined) -> BTreeSet<InstrId> {
+        &self.needed(sinks, |id| defined.values.contains(&id)) - &defined.values
+    }
+
+    pub(super) fn define_rows(&mut self, rows: BTreeSet<RowId>, defined: &mut Defined) {
+        for row in rows.into_iter().filter(|&row| defined.rows.insert(row)) {
+            emit!(self, "const u32 r{} = {};", row.0, self.row_number(row));
+        }
+    }
+
+    /// A value's level is the number of loops that must end before it.
+    pub(super) fn levels(&self, needed: &BTreeSet<InstrId>, ends_a_loop: impl Fn(InstrId) -> bool) -> Vec<usize> {
+        let mut levels = vec![0; self.kernel.instrs.len()];
+        for &id in needed {
+            let inputs = self.operands(id).into_iter().map(|input| levels[input.index()]).max().unwrap_or(0);
+            levels[id.index()] = inputs + usize::from(ends_a_loop(id));
+        }
+        levels
+    }
+
+    pub(super) fn level_of(&self, sink: Sink, levels: &[usize]) -> usize {
+        self.inputs(sink).iter().map(|input| levels[input.index()]).max().unwrap_or(0)
+    }
+
+    pub(super) fn wide_loop(&mut self, sinks: &[Sink], later: &[Sink], defined: &mut Defined, condition: Option<&str>) {
         if sinks.is_empty() {
             return;
         }
@@ -125,7 +138,7 @@ impl Printer<'_> {
         self.line("}");
     }
 
-    fn sink(&mut self, sink: Sink, condition: Option<&str>) {
+    pub(super) fn sink(&mut self, sink: Sink, condition: Option<&str>) {
         match sink {
             Sink::Store(store) => self.store(self.kernel.stores[store].0, self.kernel.stores[store].1, condition),
             Sink::Accumulate(sum) => self.accumulate(sum),
@@ -142,7 +155,7 @@ impl Printer<'_> {
         (fold, value)
     }
 
-    fn is_wide(&self, sink: Sink) -> bool {
+    pub(super) fn is_wide(&self, sink: Sink) -> bool {
         let kernel = self.kernel;
         match sink {
             Sink::Store(store) => kernel.indexing.class(kernel.stores[store].0.index).wide,

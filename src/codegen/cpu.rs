@@ -4,7 +4,7 @@ use super::block::Defined;
 use super::{Arg, Layout, Printer, emit};
 use crate::base::DType;
 use crate::ir::{Fold, Ir, SetId};
-use crate::schedule::{Class, Domain, Frame, Instr, Kernel, Place, Stage};
+use crate::schedule::{Class, Domain, Frame, Kernel, Place, Stage};
 use std::collections::BTreeMap;
 
 /// How many edges ahead rows are prefetched. Index arrays are padded by more.
@@ -110,7 +110,7 @@ impl CpuKernel {
             Domain::Rows(set) => printer.cpu_rows(set),
             Domain::Sweep(map) => {
                 let offsets = printer.arg(Arg::Offsets(map));
-                printer.cpu_sweep(&offsets, scratch_bytes > 0);
+                printer.cpu_sweep(&offsets, state_bytes, layout.lanes);
             }
         }
         let casts: String =
@@ -119,7 +119,7 @@ impl CpuKernel {
             &prelude(ir.declared.real, layout.lanes, layout.group),
             include_str!("../../kernels/cpu_math.h"),
             "\n// The kernel.\n",
-            &across(ir, kernel, &layout),
+            &across(ir, &printer.text, &layout),
             &state,
             &format!("SS_INLINE void run(\n{}", printer.parameters()),
             "    u64 target, u64 begin, u64 end, u64 slot, u64 merging, State *slots, State *scratch\n) {\n",
@@ -149,38 +149,71 @@ fn prelude(real: DType, lanes: usize, group: usize) -> String {
 
 impl Printer<'_> {
     fn cpu_rows(&mut self, set: SetId) {
+        let (sinks, mut defined) = (self.sinks(Stage::Before), Defined::default());
         if set == SetId::SHARED {
             self.line("{");
             self.open_groups("begin", "end");
+            self.block(&sinks, &mut defined, None);
+        } else if self.gains_from_tiles(&sinks, &defined) {
+            self.open_tiles("begin", "end");
+            self.open_groups("0", "1");
+            self.tiled_block(&sinks, &defined, &|this, _| this.line("const u64 own = tile + t;"));
         } else {
             self.line("for (u64 own = begin; own < end; own++) {");
             self.open_groups("0", &self.groups().to_string());
+            self.block(&sinks, &mut defined, None);
         }
-        self.block(&self.sinks(Stage::Before), &mut Defined::default(), None);
         self.line("}");
         self.line("}");
     }
 
-    fn cpu_sweep(&mut self, offsets: &str, in_scratch: bool) {
-        let groups = self.groups();
+    fn cpu_sweep(&mut self, offsets: &str, state_bytes: usize, lanes: usize) {
+        let (groups, after, in_scratch) = (self.groups(), self.sinks(Stage::After), state_bytes > MAX_STACK_BYTES);
         self.line("const int whole = !merging && slot == SS_NONE;");
-        self.line("for (u64 own = whole ? begin : target, stop = whole ? end : target + 1; own < stop; own++) {");
-        emit!(self, "const u64 first = whole ? {offsets}[own] : begin, last = whole ? {offsets}[own + 1] : end;");
-        self.open_groups("0", &groups.to_string());
-        self.line(if in_scratch {
-            "State *const state = scratch;"
+        self.line("const u64 start = whole ? begin : target, stop = whole ? end : target + 1;");
+        let is_tiled = state_bytes * lanes <= MAX_STACK_BYTES && self.gains_from_tiles(&after, &Defined::default());
+        let unit = "const u64 own = tile + t; State *const state = &states[t];";
+        if is_tiled {
+            self.open_tiles("start", "stop");
+            self.open_groups("0", "1");
+            self.line("State states[SS_LANES];");
+            self.line("for (int t = 0; t < count; t++) {");
+            self.line(unit);
+            self.reduce(offsets, false);
+            self.line("}");
+            self.line("State *const state = states;");
         } else {
-            "State on_stack, *const state = &on_stack;"
-        });
+            self.line("for (u64 own = start; own < stop; own++) {");
+            self.open_groups("0", &groups.to_string());
+            self.line(if in_scratch {
+                "State *const state = scratch;"
+            } else {
+                "State own_state, *const state = &own_state;"
+            });
+            self.reduce(offsets, in_scratch);
+        }
+        self.line("if (__builtin_expect(slot != SS_NONE, 0)) {");
+        emit!(self, "slots[slot * {groups} + group] = *state;");
+        self.line("} else {");
+        match is_tiled {
+            true => self.tiled_block(&after, &Defined::default(), &|this, _| this.line(unit)),
+            false => self.block(&after, &mut Defined::default(), None),
+        }
+        (0..3).for_each(|_| self.line("}"));
+    }
+
+    /// Fills `state` from the edges of `own`, or from the slots of its parts.
+    fn reduce(&mut self, offsets: &str, in_scratch: bool) {
+        emit!(self, "const u64 first = whole ? {offsets}[own] : begin, last = whole ? {offsets}[own + 1] : end;");
         self.line("if (__builtin_expect(merging, 0)) {");
         self.start("state->");
         self.line("for (u64 part = first; part < last; part++) {");
-        emit!(self, "const State *other = &slots[part * {groups} + group];");
+        emit!(self, "const State *other = &slots[part * {} + group];", self.groups());
         self.merge();
         self.line("}");
 
         self.line("} else {");
-        let mut defined = Defined::default();
+        let (sinks, mut defined) = (self.sinks(Stage::Loop), Defined::default());
         self.block(&self.sinks_before_loop(), &mut defined, Some(&format!("first == {offsets}[own]")));
         for (sum, declaration) in self.live_accumulators().zip(self.declare_accumulators()) {
             match in_scratch && self.is_wide_accumulator(sum) {
@@ -189,18 +222,24 @@ impl Printer<'_> {
             }
         }
         self.start("");
-        self.line("for (u64 e = first; e < last; e++) {");
-        self.prefetch();
-        self.block(&self.sinks(Stage::Loop), &mut defined, None);
-        self.line("}");
+        if self.gains_from_tiles(&sinks, &defined) {
+            self.open_tiles("first", "last");
+            self.tiled_block(&sinks, &defined, &|this, is_first| {
+                this.line("const u64 e = tile + t;");
+                if is_first {
+                    this.prefetch();
+                }
+            });
+            self.line("}");
+            self.join_lanes();
+        } else {
+            self.line("for (u64 e = first; e < last; e++) {");
+            self.prefetch();
+            self.block(&sinks, &mut defined, None);
+            self.line("}");
+        }
         self.keep_accumulators();
         self.line("}");
-
-        self.line("if (__builtin_expect(slot != SS_NONE, 0)) {");
-        emit!(self, "slots[slot * {groups} + group] = *state;");
-        self.line("} else {");
-        self.block(&self.sinks(Stage::After), &mut Defined::default(), None);
-        (0..3).for_each(|_| self.line("}"));
     }
 
     fn groups(&self) -> usize {
@@ -241,8 +280,8 @@ impl Printer<'_> {
     }
 }
 
-/// The functions that reduce each of a group's vectors to one lane of the result, by a tree of shuffles.
-fn across(ir: &Ir, kernel: &Kernel, layout: &CpuLayout) -> String {
+/// The functions of `body` that reduce each vector of a group, or of a tile, to one lane, by a tree of shuffles.
+fn across(ir: &Ir, body: &str, layout: &CpuLayout) -> String {
     let (lanes, block) = (layout.lanes, 16 / ir.declared.real.size());
     // The even or odd units of two vectors. Shuffles within 16 bytes are the cheap ones, so those steps come first.
     let shuffle = |step: usize, odd: usize, a: &str, b: &str| {
@@ -253,9 +292,9 @@ fn across(ir: &Ir, kernel: &Kernel, layout: &CpuLayout) -> String {
         };
         format!("SS_SHUFFLE({a}, {b}, {})", (0..lanes).map(source).collect::<Vec<_>>().join(", "))
     };
-    let function = |fold: Fold| {
-        let mut text = format!("SS_INLINE nar ss_across_{}(const vec *parts) {{\n", fold.name());
-        let mut values: Vec<String> = (0..layout.group).map(|head| format!("parts[{head}]")).collect();
+    let function = |(name, fold, count): (String, Fold, usize)| {
+        let mut text = format!("SS_INLINE nar {name}(const vec *parts) {{\n");
+        let mut values: Vec<String> = (0..count).map(|part| format!("parts[{part}]")).collect();
         for step in (0..lanes.ilog2()).map(|level| 1 << level) {
             let join = |(at, pair): (usize, &[String])| {
                 let [even, odd] = [0, 1].map(|odd| shuffle(step, odd, &pair[0], &pair[pair.len() - 1]));
@@ -266,7 +305,14 @@ fn across(ir: &Ir, kernel: &Kernel, layout: &CpuLayout) -> String {
         }
         format!("{text}    return {};\n}}\n", values[0])
     };
-    let is_used =
-        |fold: &Fold| kernel.instrs.iter().any(|each| matches!(each.instr, Instr::Across(used, _) if used == *fold));
-    [Fold::Sum, Fold::Max, Fold::Min].into_iter().filter(is_used).map(function).collect()
+    let both = |fold: Fold| {
+        [("across", layout.group), ("each", lanes)]
+            .map(|(kind, count)| (format!("ss_{kind}_{}", fold.name()), fold, count))
+    };
+    [Fold::Sum, Fold::Max, Fold::Min]
+        .into_iter()
+        .flat_map(both)
+        .filter(|(name, ..)| body.contains(name))
+        .map(function)
+        .collect()
 }

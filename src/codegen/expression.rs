@@ -37,7 +37,7 @@ impl Printer<'_> {
             Instr::Round(dtype, _) => format!("ss_round_{dtype}({operands})"),
             Instr::Across(fold, _) => format!("ss_across_{}(parts{})", fold.name(), id.0),
             Instr::Result(sum) => self.accumulator("state->", sum),
-            Instr::Running(shift, score) => self.raise_shift(shift, score),
+            Instr::Running(shift, score) => self.raise_shift(shift, &format!("v{}", score.0)),
         };
         emit!(self, "const {} v{} = {value};", type_of(class), id.0);
     }

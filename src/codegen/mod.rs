@@ -9,6 +9,7 @@ mod cpu;
 mod cuda;
 mod expression;
 mod reduction;
+mod tile;
 
 pub(crate) use cpu::{CpuKernel, CpuLayout, gemm_source};
 pub(crate) use cuda::{CudaKernel, CudaLayout};

@@ -97,8 +97,13 @@ impl<'a> Printer<'a> {
         });
     }
 
+    /// Whether an accumulator is a shift that is raised on the way, and not folded like the others.
+    pub(super) fn is_running(&self, sum: usize) -> bool {
+        self.kernel.instrs.iter().any(|each| matches!(each.instr, Instr::Running(shift, _) if shift == sum))
+    }
+
     pub(super) fn accumulate(&mut self, sum: usize) {
-        if self.kernel.instrs.iter().any(|each| matches!(each.instr, Instr::Running(shift, _) if shift == sum)) {
+        if self.is_running(sum) {
             return;
         }
         let (accumulator, name) = (self.kernel.accumulators[sum], self.accumulator("", sum));
@@ -123,9 +128,9 @@ impl<'a> Printer<'a> {
     }
 
     /// Raises a shift if this edge's score is far above it, shrinks its sums to match, and returns its name.
-    pub(super) fn raise_shift(&mut self, shift: usize, score: InstrId) -> String {
-        emit!(self, "if (ss_any_above(ss_sub(v{}, a{shift}), {SLACK:?})) {{", score.0);
-        emit!(self, "const nar top = ss_max(a{shift}, v{}), shrink = ss_exp(ss_sub(a{shift}, top));", score.0);
+    pub(super) fn raise_shift(&mut self, shift: usize, score: &str) -> String {
+        emit!(self, "if (ss_any_above(ss_sub({score}, a{shift}), {SLACK:?})) {{");
+        emit!(self, "const nar top = ss_max(a{shift}, {score}), shrink = ss_exp(ss_sub(a{shift}, top));");
         emit!(self, "a{shift} = top;");
         self.for_accumulators(&self.coupled(shift), |this, sum| {
             format!("{0} = ss_mul({0}, {1});", this.accumulator("", sum), this.factor("shrink", shift, sum))

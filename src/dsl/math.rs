@@ -109,7 +109,8 @@ impl<'t> Value<'t> {
     /// `x` where it is positive, else `slope * x`.
     #[track_caller]
     pub fn leaky_relu(self, slope: impl Operand<'t>) -> Self {
-        self.gt(0.0).select(self, self * slope)
+        // As a product, its derivative is the same factor again.
+        self * self.gt(0.0).select(1.0, slope)
     }
 
     /// `x` where it is positive, else `e^x - 1`.

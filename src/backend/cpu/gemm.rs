@@ -6,8 +6,9 @@ use crate::backend::executable::Product;
 use crate::base::{DType, Result};
 use num_traits::Float;
 
-/// The rows of the result in one tile. Each tile packs the matrix anew, which this many rows make cheap.
+/// The most rows of the result in one tile. Each tile packs the matrix anew, which this many rows make cheap.
 const TILE_ROWS: usize = 768;
+const BLOCK_ROWS: usize = 24;
 /// A long sum is cut into parts of at least this many terms, and into at most this many parts and elements in all.
 const PART_TERMS: usize = 1024;
 const MAX_PARTS: usize = 64;
@@ -56,6 +57,8 @@ unsafe fn tiled<T: Float>(cpu: &Cpu, kernel: &Library, products: &[Product], tim
     let (mut tiles, mut later_parts, mut next) = (Vec::new(), Vec::new(), scratch.address());
     for (at, product) in products.iter().enumerate() {
         let ([m, n, k], parts) = (product.sizes, parts(product));
+        // Equal tiles, of the kernel's whole blocks, so that a few of them still share out evenly.
+        let height = m.div_ceil(m.div_ceil(TILE_ROWS).max(1)).max(1).next_multiple_of(BLOCK_ROWS);
         for part in 0..parts {
             let mut c = product.c;
             if part > 0 {
@@ -63,9 +66,9 @@ unsafe fn tiled<T: Float>(cpu: &Cpu, kernel: &Library, products: &[Product], tim
                 later_parts.push((c, product));
             }
             let terms = k * part / parts..k * (part + 1) / parts;
-            tiles.extend((0..m).step_by(TILE_ROWS).map(|row| Tile {
+            tiles.extend((0..m).step_by(height).map(|row| Tile {
                 product: at,
-                rows: row..m.min(row + TILE_ROWS),
+                rows: row..m.min(row + height),
                 terms: terms.clone(),
                 c,
             }));
