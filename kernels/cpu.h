@@ -138,11 +138,17 @@ SS_INLINE hvec ss_encode_f16(vec x) {
     return SS_CONVERT(ss_choose(u >= 0x47800000, huge, ss_choose(u < 0x38800000, tiny, normal)) | (bits >> 16 & 0x8000), hvec);
 }
 
-// Loads and stores of the first `n` lanes touch no other memory.
+// Loads and stores of the first `n` lanes touch no other memory. A masked one still waits for all the cache lines that
+// its vector spans, so half and quarter vectors have their own instructions.
+#define SS_FLOATS(n, p) (*(float(*)[n])(p))
 SS_INLINE fvec ss_load_singles(const float *p, int n) {
     fvec x = {0};
     if (n == SS_LANES) __builtin_memcpy(&x, p, sizeof x);
+#if defined(__AVX__) && SS_LANES > 4
+    else if (n == 4) __asm__("vmovups %1, %x0" : "=v"(x) : "m"(SS_FLOATS(4, p)));
+#endif
 #if defined(__AVX512F__) && SS_LANES == 16
+    else if (n == 8) __asm__("vmovups %1, %t0" : "=v"(x) : "m"(SS_FLOATS(8, p)));
     else x = __builtin_ia32_loadups512_mask(p, x, (1 << n) - 1);
 #elif defined(__AVX__) && SS_LANES == 8
     else x = __builtin_ia32_maskloadps256((const fvec *)p, (svec){SS_IOTA} < n);
@@ -156,6 +162,7 @@ SS_INLINE fvec ss_load_singles(const float *p, int n) {
 SS_INLINE void ss_store_singles(float *p, int n, fvec x) {
     if (n == SS_LANES) __builtin_memcpy(p, &x, sizeof x);
 #if defined(__AVX512F__) && SS_LANES == 16
+    else if (n == 8) __asm__("vmovups %t1, %0" : "=m"(SS_FLOATS(8, p)) : "v"(x));
     else __builtin_ia32_storeups512_mask(p, x, (1 << n) - 1);
 #elif defined(__AVX512VL__) && SS_LANES == 8
     else __builtin_ia32_storeups256_mask(p, x, (1 << n) - 1);

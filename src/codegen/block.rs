@@ -109,7 +109,7 @@ impl Printer<'_> {
         held.extend(sinks.iter().filter_map(|&sink| if let Sink::Hold(id) = sink { Some(id) } else { None }));
         held.retain(|id| !defined.values.contains(id));
 
-        let (group, vectors) = (self.layout.group(), self.layout.group() * self.layout.chunks());
+        let (group, vectors) = (self.layout.group(), self.layout.vectors());
         held.iter().for_each(|id| emit!(self, "vec held{}[{vectors}];", id.0));
         for &sink in sinks {
             if let Sink::Parts(id) = sink {

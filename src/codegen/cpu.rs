@@ -1,19 +1,16 @@
 //! The CPU template: C with vector extensions, one call for each piece of work.
 
 use super::block::Defined;
-use super::{Arg, Layout, Printer, emit};
+use super::{Arg, CpuLayout, Layout, Printer, emit};
 use crate::base::DType;
-use crate::ir::{Fold, Ir, SetId};
-use crate::schedule::{Class, Domain, Frame, Kernel, Place, Stage};
+use crate::ir::{Ir, SetId};
+use crate::schedule::{Domain, Kernel, Stage};
 use std::collections::BTreeMap;
 
 /// How many edges ahead rows are prefetched. Index arrays are padded by more.
 const AHEAD: usize = 12;
 /// The most bytes prefetched of one row. The processor follows a longer one by itself.
 const MAX_FETCH: usize = 1024;
-/// The most vectors of a row that are unrolled, or held in a local array.
-const MAX_UNROLLED: usize = 16;
-const MAX_HELD: usize = 64;
 /// A larger `State` lives in scratch memory rather than on the stack.
 const MAX_STACK_BYTES: usize = 16 << 10;
 
@@ -30,73 +27,6 @@ pub(crate) struct CpuKernel {
     pub state_bytes: usize,
     /// The memory that each thread needs, for a `State` that is too large for the stack.
     pub scratch_bytes: usize,
-}
-
-pub(crate) struct CpuLayout {
-    frame: Frame,
-    lanes: usize,
-    group: usize,
-}
-
-impl CpuLayout {
-    /// The layout on a processor whose vectors have `vector_bytes` bytes.
-    pub fn new(ir: &Ir, kernel: &Kernel, vector_bytes: usize) -> Self {
-        let (frame, size) = (kernel.frame(), ir.declared.real.size());
-        let (least, most) = (16 / size, vector_bytes / size);
-        let fits = |group: &usize| frame.heads.is_multiple_of(*group) && group * frame.width <= MAX_HELD * most;
-        let group = (1..=most.min(8)).rev().find(fits).unwrap_or(1);
-        Self { frame, lanes: frame.width.max(group).next_power_of_two().clamp(least, most), group }
-    }
-
-    pub fn describe(&self) -> String {
-        format!("{} heads at a time, {} vectors of {} a head", self.group, self.chunks(), self.lanes)
-    }
-}
-
-impl Layout for CpuLayout {
-    fn group(&self) -> usize {
-        self.group
-    }
-
-    fn chunks(&self) -> usize {
-        self.frame.width.div_ceil(self.lanes)
-    }
-
-    fn holds_wide(&self) -> bool {
-        self.group * self.chunks() <= MAX_HELD
-    }
-
-    fn holds_loads(&self) -> bool {
-        false
-    }
-
-    fn open_wide(&self, registers: bool) -> [String; 2] {
-        let (group, chunks, lanes) = (self.group, self.chunks(), self.lanes);
-        let unroll = |whole: bool| format!("#pragma GCC unroll {}", if whole { MAX_UNROLLED } else { 1 });
-        let all = registers && group * chunks <= MAX_UNROLLED;
-        let tail = self.frame.width - (chunks - 1) * lanes;
-        [
-            format!("{}\nfor (int g = 0; g < {group}; g++) {{", unroll(all)),
-            format!(
-                "{}\nfor (int c = 0; c < {chunks}; c++) {{\n\
-                 const i64 k = g * {chunks} + c, h = first_head + g, d = c * {lanes}, n = c < {} ? {lanes} : {tail};",
-                unroll(all || chunks <= 3),
-                chunks - 1
-            ),
-        ]
-    }
-
-    fn widen(&self, name: &str, class: Class) -> String {
-        if class.per_head && self.group > 1 { format!("ss_splat({name}[g])") } else { name.into() }
-    }
-
-    fn moves_whole(&self, _: Place) -> bool {
-        true
-    }
-
-    fn stores_if(&self, class: Class) -> Vec<&'static str> {
-        if !class.per_head && self.frame.heads > 1 { vec!["h == 0"] } else { Vec::new() }
-    }
 }
 
 impl CpuKernel {
@@ -116,10 +46,10 @@ impl CpuKernel {
         let casts: String =
             printer.parameter_types().enumerate().map(|(at, ty)| format!("({ty})args[{at}], ")).collect();
         let source = [
-            &prelude(ir.declared.real, layout.lanes, layout.group),
+            &prelude(ir.declared.real, layout.lanes, layout.group()),
             include_str!("../../kernels/cpu_math.h"),
             "\n// The kernel.\n",
-            &across(ir, &printer.text, &layout),
+            &layout.shuffles(&printer.text),
             &state,
             &format!("SS_INLINE void run(\n{}", printer.parameters()),
             "    u64 target, u64 begin, u64 end, u64 slot, u64 merging, State *slots, State *scratch\n) {\n",
@@ -128,7 +58,7 @@ impl CpuKernel {
             &format!("    run({casts}item[0], item[1], item[2], item[3], merging, slots, scratch);\n}}\n"),
         ]
         .concat();
-        Self { source, args: printer.args, groups: layout.frame.heads / layout.group, state_bytes, scratch_bytes }
+        Self { source, args: printer.args, groups: kernel.frame().heads / layout.group(), state_bytes, scratch_bytes }
     }
 }
 
@@ -278,41 +208,4 @@ impl Printer<'_> {
             emit!(self, "ss_fetch({row} + h * {per_head} + {begin}, {bytes}, {});", u8::from(straddles));
         }
     }
-}
-
-/// The functions of `body` that reduce each vector of a group, or of a tile, to one lane, by a tree of shuffles.
-fn across(ir: &Ir, body: &str, layout: &CpuLayout) -> String {
-    let (lanes, block) = (layout.lanes, 16 / ir.declared.real.size());
-    // The even or odd units of two vectors. Shuffles within 16 bytes are the cheap ones, so those steps come first.
-    let shuffle = |step: usize, odd: usize, a: &str, b: &str| {
-        let (unit, span) = if step < block { (1, block) } else { (block, lanes) };
-        let source = |lane: usize| {
-            let (base, at) = (lane / span * span, lane % span / unit * 2 + odd);
-            (at * unit / span * lanes + base + at * unit % span + lane % unit).to_string()
-        };
-        format!("SS_SHUFFLE({a}, {b}, {})", (0..lanes).map(source).collect::<Vec<_>>().join(", "))
-    };
-    let function = |(name, fold, count): (String, Fold, usize)| {
-        let mut text = format!("SS_INLINE nar {name}(const vec *parts) {{\n");
-        let mut values: Vec<String> = (0..count).map(|part| format!("parts[{part}]")).collect();
-        for step in (0..lanes.ilog2()).map(|level| 1 << level) {
-            let join = |(at, pair): (usize, &[String])| {
-                let [even, odd] = [0, 1].map(|odd| shuffle(step, odd, &pair[0], &pair[pair.len() - 1]));
-                text += &format!("    const vec t{step}_{at} = ss_{}({even}, {odd});\n", fold.binary().name());
-                format!("t{step}_{at}")
-            };
-            values = values.chunks(2).enumerate().map(join).collect();
-        }
-        format!("{text}    return {};\n}}\n", values[0])
-    };
-    let both = |fold: Fold| {
-        [("across", layout.group), ("each", lanes)]
-            .map(|(kind, count)| (format!("ss_{kind}_{}", fold.name()), fold, count))
-    };
-    [Fold::Sum, Fold::Max, Fold::Min]
-        .into_iter()
-        .flat_map(both)
-        .filter(|(name, ..)| body.contains(name))
-        .map(function)
-        .collect()
 }

@@ -8,11 +8,13 @@ mod block;
 mod cpu;
 mod cuda;
 mod expression;
+mod lanes;
 mod reduction;
 mod tile;
 
-pub(crate) use cpu::{CpuKernel, CpuLayout, gemm_source};
+pub(crate) use cpu::{CpuKernel, gemm_source};
 pub(crate) use cuda::{CudaKernel, CudaLayout};
+pub(crate) use lanes::CpuLayout;
 
 use crate::base::DType;
 use crate::ir::{Ir, MapId, NodeId, SetId};
@@ -46,6 +48,10 @@ trait Layout {
     fn group(&self) -> usize;
     /// The `vec`s that one thread holds of one head.
     fn chunks(&self) -> usize;
+    /// The `vec`s that one thread holds of all its heads.
+    fn vectors(&self) -> usize {
+        self.group() * self.chunks()
+    }
     /// Whether a wide value is small enough to be kept in a local array.
     fn holds_wide(&self) -> bool;
     /// Whether a loaded value is worth keeping too, rather than loading again.

@@ -40,7 +40,7 @@ impl<'a> Printer<'a> {
     }
 
     pub(super) fn declare_accumulators(&self) -> Vec<String> {
-        let vectors = self.layout.group() * self.layout.chunks();
+        let vectors = self.layout.vectors();
         let declare = |sum: usize| match self.is_wide_accumulator(sum) {
             true => format!("vec a{sum}[{vectors}];"),
             false => format!("nar a{sum};"),
@@ -51,7 +51,7 @@ impl<'a> Printer<'a> {
     /// The definition of `State`, and how many narrow and wide values it has.
     pub(super) fn state(&self) -> (String, [usize; 2]) {
         let wide = self.live_accumulators().filter(|&sum| self.is_wide_accumulator(sum)).count();
-        let counts = [self.live_accumulators().count() - wide, wide * self.layout.group() * self.layout.chunks()];
+        let counts = [self.live_accumulators().count() - wide, wide * self.layout.vectors()];
         // The wide fields go first, so that there is no padding between fields.
         let mut fields = self.declare_accumulators();
         fields.sort_by_key(|field| field.starts_with("nar"));
