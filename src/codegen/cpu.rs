@@ -4,11 +4,12 @@ use super::block::Defined;
 use super::{Arg, CpuLayout, Layout, Printer, emit};
 use crate::base::DType;
 use crate::ir::{Ir, SetId};
-use crate::schedule::{Domain, Kernel, Stage};
+use crate::schedule::{Domain, Kernel, Place, Stage};
 use std::collections::BTreeMap;
 
-/// How many edges ahead rows are prefetched. Index arrays are padded by more.
-const AHEAD: usize = 12;
+/// Rows are prefetched about this many bytes ahead, within a range of edges. Index arrays are padded by more.
+const AHEAD_BYTES: usize = 12 << 10;
+const AHEAD_EDGES: [usize; 2] = [8, 48];
 /// The most bytes prefetched of one row. The processor follows a longer one by itself.
 const MAX_FETCH: usize = 1024;
 /// A larger `State` lives in scratch memory rather than on the stack.
@@ -197,12 +198,14 @@ impl Printer<'_> {
         let mut spans: Vec<_> = spans.into_iter().map(|((_, _, per_head), span)| (span, per_head)).collect();
         // Node numbers differ between equal kernels, and must not decide the text.
         spans.sort_by_key(|((place, ..), _)| kernel.loads().position(|load| load == *place));
-        for ((place, begin, end), per_head) in spans {
+        let bytes = |(place, begin, end): (Place, usize, usize)| ((end - begin) * place.dtype.size()).min(MAX_FETCH);
+        let each_edge: usize = spans.iter().map(|&(span, _)| bytes(span).next_multiple_of(64)).sum();
+        let distance = (AHEAD_BYTES / each_edge.max(1)).clamp(AHEAD_EDGES[0], AHEAD_EDGES[1]);
+        for (span @ (place, begin, _), per_head) in spans {
             let Some(column) = self.sorted_column(place.row) else { continue };
-            let ahead = format!("{}[e + {AHEAD}]", self.arg(column));
+            let ahead = format!("{}[e + {distance}]", self.arg(column));
             let row = self.row_start(Arg::Read(place.node, place.dtype), place, &ahead);
-            let size = place.dtype.size();
-            let bytes = ((end - begin) * size).min(MAX_FETCH);
+            let (size, bytes) = (place.dtype.size(), bytes(span));
             let unit = bytes.next_power_of_two().min(64);
             let straddles = [place.row_size, begin, per_head * group].iter().any(|count| count * size % unit != 0);
             emit!(self, "ss_fetch({row} + h * {per_head} + {begin}, {bytes}, {});", u8::from(straddles));
