@@ -1,4 +1,32 @@
-//! A compiler for graph neural networks.
+//! A compiler for graph neural networks. Write what one vertex does with its neighbours, and Sunstar differentiates it,
+//! fuses it, and runs it as CUDA kernels or as vectorised C.
+//!
+//! ```
+//! use sunstar::*;
+//!
+//! let program = Program::trace(|t| {
+//!     let people = t.vertices("people");
+//!     let (follows, age) = (t.edges("follows", people, people), people.input("age", [1]));
+//!     t.output("followers' age", follows.update(|v| v.in_neighbors().map(|u| u.get(age)).mean()));
+//! })?;
+//! let device = Device::cpu();
+//! let inputs = Inputs::new()
+//!     .graph("follows", &Graph::new(3, [(0, 2), (1, 2)])?)
+//!     .tensor("age", &Tensor::new(&device, [3, 1], &[20.0f32, 30.0, 40.0])?);
+//! let ages = program.run(&program.init(&device, 0)?, &inputs, "followers' age")?;
+//! assert_eq!(ages.to_vec::<f32>()?, [0.0, 0.0, 25.0]);
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! | to | start at |
+//! |---|---|
+//! | Declare sets, inputs and parameters | [`Program::trace`], [`Scope`] |
+//! | Write a layer | [`Edges::update`], [`Each`], [`Value`] |
+//! | Use PyG's layers, losses and optimisers | [`nn`] |
+//! | Train and serve | [`Program::step`], [`Program::run`], [`State`], [`Inputs`] |
+//! | Train on many graphs, or in mini-batches | [`Graph::batch`], [`Sampler`] |
+//! | See what is fused, and where time goes | [`Plan`], [`Profile`] |
+//! | Put a layer into another framework | [`Program::vjp`] |
 
 mod backend;
 mod base;
@@ -21,3 +49,9 @@ pub use base::{DType, Error, ErrorKind, Init, Result};
 pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values, Vertex, Vertices, concat};
 pub use graph::{Batch, Graph, Loader, Sample, Sampler};
 pub use runtime::{Device, Element, Inputs, Mode, Names, Plan, Profile, Program, Pullback, Span, State, Tensor, Vjp};
+
+/// Runs the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/language.md")]
+struct Manual;
