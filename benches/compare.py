@@ -8,6 +8,7 @@ import json
 import math
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -44,6 +45,20 @@ CASES = [
     Case("gcn", "arxiv-like", 1.15, ("torch-bag",)),
     Case("gcn", "cora", 3, ("pyg", *SUMS), 0.5),
     Case("gat", "cora", 3, ("pyg", "dgl"), 0.6),
+]
+# The data, the flags, how many seeds, and PyG's mean over ten with the same recipe.
+ACCURACIES = [
+    ("cora", "--model gcn", 10, "81.6"),
+    ("cora", "--model gat", 10, "81.7"),
+    ("cora", "--model appnp", 10, "82.7"),
+    ("citeseer", "--model gcn", 10, "70.8"),
+    ("citeseer", "--model gat", 10, "69.9"),
+    ("cora", "--model gcn --dtype bf16", 10, ""),
+    ("cora", "--model gat --dtype bf16", 10, ""),
+    ("cora", "--model sage", 10, ""),
+    ("cora", "--model sage --fanout 10,25", 10, ""),
+    ("arxiv-like", "--model sage --epochs 100", 2, ""),
+    ("arxiv-like", "--model sage --fanout 10,25 --epochs 3", 2, ""),
 ]
 
 
@@ -249,8 +264,41 @@ def batches(bench: Bench) -> str:
     )
 
 
+def mapped(bench: Bench) -> str:
+    """Mini-batches on the largest graph, sampling the memory that the system cannot take back."""
+    folder = bench.folder / "data/arxiv-times-ten"
+    if not folder.exists():
+        shutil.unpack_archive(bench.data("arxiv-times-ten"), folder, "zip")
+    rows = []
+    for flags in ([], ["--memory-map"]):
+        train = "target/release/sunstar train --device cpu --model sage --fanout 10,25 --epochs 1 --json".split()
+        with subprocess.Popen([*train, "--data", str(folder), *flags], stdout=subprocess.PIPE, cwd=ROOT) as process:
+            peak = 0
+            while process.poll() is None:
+                found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+                peak = max(peak, int(found[1]) if found else 0)
+                time.sleep(0.02)
+            report = json.loads(process.communicate()[0])
+        rows.append(
+            ["mapped" if flags else "read", peak / 1024, report["epoch_ms"][0] / 1e3, 100 * report["test_accuracy"]]
+        )
+    return table("features | peak anonymous memory, MiB | an epoch, s | test accuracy, %", rows)
+
+
+def accuracy(bench: Bench) -> str:
+    if not bench.args.data:
+        sys.exit("the accuracies need --data")
+    rows = []
+    for data, flags, seeds, pyg in ACCURACIES:
+        path = bench.data(data) if data == "arxiv-like" else bench.args.data / f"planetoid/ind.{data}"
+        train = ["target/release/sunstar", "train", "--device", "cpu", "--json", "--data", path, *flags.split()]
+        scores = [100 * bench.run([*train, "--seed", seed])["test_accuracy"] for seed in range(seeds)]
+        rows.append([data, f"`{flags}`", seeds, statistics.mean(scores), statistics.stdev(scores), pyg])
+    return table("data | flags | seeds | mean test accuracy, % | deviation | PyG 2.8", rows)
+
+
 PARTS: dict[str, Callable[[Bench], str]] = {
-    part.__name__: part for part in (epochs, kernels, threads, memory, overheads, batches)
+    part.__name__: part for part in (epochs, kernels, threads, memory, overheads, batches, mapped, accuracy)
 }
 
 

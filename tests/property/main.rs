@@ -18,66 +18,103 @@ const REWRITES: u32 = 6;
 fn each_rewrite_keeps_the_meaning() {
     // The interpreter runs what the passes made, so this costs no compiling.
     let alone = (0..REWRITES).flat_map(|bit| [1 << bit, !(1 << bit)]);
-    check_all(&Device::reference(), 0..1500, |_| alone.clone().chain([u32::MAX]).collect());
+    let rewrites: Vec<u32> = alone.chain([u32::MAX]).collect();
+    check_all("the reference", 0..1500, |recipe| check(recipe, &Device::reference(), &rewrites));
+}
+
+/// The devices share one autodiff, so they would agree on a wrong derivative.
+#[test]
+fn gradients_agree_with_finite_differences() {
+    check_all("finite differences", 0..1500, check_slope);
 }
 
 #[test]
 fn cpu_agrees_with_the_reference() {
-    check_all(&Device::cpu(), 0..100, some_rewrites);
+    check_device(&Device::cpu(), 0..100);
 }
 
 #[test]
 #[ignore = "needs a GPU, or the simulated one that tests/run sets up"]
 fn cuda_agrees_with_the_reference() {
-    check_all(&Device::cuda(0).unwrap(), 100..140, some_rewrites);
+    check_device(&Device::cuda(0).unwrap(), 100..140);
 }
 
-/// All rewrites for half of the programs, and a random choice for the others.
-fn some_rewrites(seed: u64) -> Vec<u32> {
-    vec![if seed.is_multiple_of(2) { u32::MAX } else { fastrand::Rng::with_seed(!seed).u32(..) }]
+/// Whether a program could be compared, or how it differs.
+type Verdict = Result<bool, String>;
+
+/// With all rewrites for half of the programs, and a random choice for the others.
+fn check_device(device: &Device, usual: Range<u64>) {
+    let rewrites = |seed: u64| if seed.is_multiple_of(2) { u32::MAX } else { fastrand::Rng::with_seed(!seed).u32(..) };
+    check_all(&device.to_string(), usual, |recipe| check(recipe, device, &[rewrites(recipe.seed)]));
 }
 
-fn check_all(device: &Device, usual: Range<u64>, rewrites: impl Fn(u64) -> Vec<u32>) {
+fn check_all(what: &str, usual: Range<u64>, check: impl Fn(&Recipe) -> Verdict) {
     let seeds = std::env::var("SUNSTAR_PROGRAMS").map_or(usual, |range| {
         let (first, end) = range.split_once("..").expect("SUNSTAR_PROGRAMS is FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
     });
     let (mut compared, mut failed) = (0, Vec::new());
     for seed in seeds.clone() {
-        let (recipe, rewrites) = (Recipe::random(seed), rewrites(seed));
-        match check(&recipe, device, &rewrites) {
+        let recipe = Recipe::random(seed);
+        match check(&recipe) {
             Ok(was_compared) => compared += u64::from(was_compared),
             Err(_) => {
-                println!("{}", shrink(recipe, device, &rewrites));
+                println!("{}", shrink(recipe, &check));
                 failed.push(seed);
             }
         }
-        assert!(failed.len() < 5, "these seeds fail on {device}: {failed:?}");
+        assert!(failed.len() < 5, "these seeds fail on {what}: {failed:?}");
     }
-    println!("{compared} of the programs {seeds:?} were compared on {device}; the others are ill-conditioned");
-    assert!(failed.is_empty(), "these seeds fail on {device}: {failed:?}");
+    println!("{compared} of the programs {seeds:?} were compared on {what}; the others have no steady answer");
+    assert!(failed.is_empty(), "these seeds fail on {what}: {failed:?}");
     assert!(compared * 10 >= (seeds.end - seeds.start) * 8, "only {compared} programs were compared");
 }
 
 /// Drops steps and narrows rows for as long as the program still fails, and describes what is left.
-fn shrink(mut recipe: Recipe, device: &Device, rewrites: &[u32]) -> String {
+fn shrink(mut recipe: Recipe, check: impl Fn(&Recipe) -> Verdict) -> String {
     loop {
         let without = |at| Recipe { steps: [&recipe.steps[..at], &recipe.steps[at + 1..]].concat(), ..recipe.clone() };
         let mut smaller: Vec<Recipe> = (0..recipe.steps.len()).rev().map(without).collect();
         smaller.extend((recipe.heads > 1).then(|| Recipe { heads: recipe.heads / 2, ..recipe.clone() }));
         smaller.extend((recipe.width > 1).then(|| Recipe { width: recipe.width / 2, ..recipe.clone() }));
-        match smaller.into_iter().find(|smaller| check(smaller, device, rewrites).is_err()) {
+        match smaller.into_iter().find(|smaller| check(smaller).is_err()) {
             Some(smaller) => recipe = smaller,
-            None => return format!("{recipe:?}\n{}", check(&recipe, device, rewrites).unwrap_err()),
+            None => return format!("{recipe:?}\n{}", check(&recipe).unwrap_err()),
         }
     }
 }
 
-/// Whether the program could be compared, or how it differs.
-fn check(recipe: &Recipe, device: &Device, rewrites: &[u32]) -> Result<bool, String> {
-    let mut declared = Declared::default();
-    let program = Program::trace(|t| declared = recipe.trace(t)).unwrap();
-    let case = Case { recipe, declared };
+/// Compares the gradients with the slope of the outputs along their cotangents, as all inputs are nudged.
+fn check_slope(recipe: &Recipe) -> Verdict {
+    let recipe = Recipe { dtype: DType::F64, ..recipe.clone() };
+    let (program, case) = Case::trace(&recipe);
+    let (case, step) = (Case { has_all_gradients: true, has_nan: false, ..case }, 1e-6);
+    let (outputs, inputs) = (case.declared.outputs.len(), case.declared.inputs.len());
+    let evaluate = |nudge: f64| case.evaluate(&program, &Device::reference(), nudge).unwrap();
+    let dot = |tables: &[Vec<f64>], other: &dyn Fn(usize, u64) -> Vec<f64>| -> f64 {
+        (0..)
+            .zip(tables)
+            .flat_map(|(number, table)| table.iter().zip(other(table.len(), number)))
+            .map(|(a, b)| a * b)
+            .sum()
+    };
+    let results = [-step, 0.0, step].map(evaluate);
+    let [before, here, after] = results.each_ref().map(|results| dot(&results[..outputs], &random));
+    let direction = |count, number| case.input(count, number).map(|(value, noise)| value * noise).collect();
+    let found = dot(&results[1][outputs..outputs + inputs], &direction);
+    let (left, right) = ((here - before) / step, (after - here) / step);
+    let tolerance = 1e-4 * (1.0 + left.abs() + 1e-4 * here.abs());
+    // At a kink the two sides disagree.
+    let is_smooth = (left - right).abs() <= tolerance;
+    match is_smooth && !case.declared.detaches {
+        true if (found - (left + right) / 2.0).abs() <= tolerance => Ok(true),
+        true => Err(format!("the gradients give the slope {found}, and finite differences {left} and {right}")),
+        false => Ok(false),
+    }
+}
+
+fn check(recipe: &Recipe, device: &Device, rewrites: &[u32]) -> Verdict {
+    let (program, case) = Case::trace(recipe);
     let (tolerance, nudge) = if recipe.dtype == DType::F64 { (1e-9, 1e-12) } else { (1e-4, 3e-7) };
     let reference = |nudge: f64| case.evaluate(&program, &Device::reference(), nudge).unwrap();
     let expected = reference(0.0);
@@ -121,14 +158,31 @@ fn difference(found: &[Vec<f64>], expected: &[Vec<f64>], tolerance: f64) -> Opti
 struct Case<'a> {
     recipe: &'a Recipe,
     declared: Declared,
+    /// Which gradients are asked for changes what is fused, so mostly it is only some.
+    has_all_gradients: bool,
+    /// What no edge reads must stay harmless, whatever it holds.
+    has_nan: bool,
 }
 
-impl Case<'_> {
+impl<'a> Case<'a> {
+    fn trace(recipe: &'a Recipe) -> (Program, Self) {
+        let mut declared = Declared::default();
+        let program = Program::trace(|t| declared = recipe.trace(t)).unwrap();
+        (
+            program,
+            Self { recipe, declared, has_all_gradients: recipe.seed.is_multiple_of(7), has_nan: recipe.seed % 5 == 1 },
+        )
+    }
+
+    /// The elements of an input, each with the share of itself by which a nudge of 1 moves it.
+    fn input(&self, count: usize, number: u64) -> impl Iterator<Item = (f64, f64)> {
+        random(count, self.recipe.seed ^ number << 32).into_iter().zip(random(count, !number))
+    }
+
     fn vjp(&self, program: &Program) -> Result<sunstar::Vjp> {
-        let Declared { inputs, params, outputs } = &self.declared;
+        let Declared { inputs, params, outputs, .. } = &self.declared;
         let mut wrt: Vec<&str> = inputs.iter().map(|input| &input.0).chain(params).map(String::as_str).collect();
-        // Which gradients are asked for changes what is fused, so mostly it is only some.
-        if !self.recipe.seed.is_multiple_of(7) {
+        if !self.has_all_gradients {
             fastrand::Rng::with_seed(self.recipe.seed).shuffle(&mut wrt);
             wrt.truncate(2);
         }
@@ -166,13 +220,9 @@ impl Case<'_> {
                 _ => vertices,
             };
             let size: usize = shape.iter().product();
-            let mut values = random(count * size, seed ^ number << 32);
-            values
-                .iter_mut()
-                .zip(random(count * size, !number))
-                .for_each(|(value, noise)| *value *= 1.0 + nudge * noise);
-            // What no edge reads must stay harmless, whatever it holds.
-            if *rows == Rows::Vertices && seed % 5 == 1 {
+            let mut values: Vec<f64> =
+                self.input(count * size, number).map(|(value, noise)| value * (1.0 + nudge * noise)).collect();
+            if *rows == Rows::Vertices && self.has_nan {
                 values[(count - 1) * size..].fill(f64::NAN);
             }
             inputs = inputs.tensor(name, &typed(device, dtype, [&[count], &shape[..]].concat(), &values));

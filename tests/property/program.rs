@@ -54,6 +54,8 @@ pub struct Declared {
     pub inputs: Vec<(String, Rows, Vec<usize>)>,
     pub params: Vec<String>,
     pub outputs: Vec<String>,
+    /// Whether its gradients differ from its slopes on purpose.
+    pub detaches: bool,
 }
 
 impl Recipe {
@@ -228,7 +230,10 @@ impl<'t> Builder<'t> {
             13 => x * 0.7 + 0.1,
             14 => x.abs().ln_1p(),
             15 => x.clamp(-0.3, 0.6),
-            16 => x.detach() * x,
+            16 => {
+                self.declared.detaches = true;
+                x.detach() * x
+            }
             _ => x.tanh(),
         }
     }
