@@ -23,6 +23,11 @@ pub(super) mod sealed {
             Some(())
         }
 
+        /// Elements of `DTYPE` as they lie, if they need no check and are aligned.
+        fn view(_bytes: &[u8]) -> Option<&[Self]> {
+            None
+        }
+
         /// Reads an element of any type. Floating-point types round, and others take only what they hold exactly.
         fn decode(dtype: DType, bytes: &[u8]) -> Option<Self>;
     }
@@ -34,6 +39,10 @@ macro_rules! floats {
         impl sealed::Element for $ty {
             const DTYPE: DType = DType::$dtype;
             const IS_NATIVE: bool = true;
+
+            fn view(bytes: &[u8]) -> Option<&[Self]> {
+                bytemuck::try_cast_slice(bytes).ok()
+            }
 
             #[inline]
             fn decode(dtype: DType, bytes: &[u8]) -> Option<Self> {

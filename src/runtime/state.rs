@@ -23,6 +23,16 @@ impl State {
         self.entries.keys().map(String::as_str)
     }
 
+    /// The trained weights, sorted by name.
+    pub fn params(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.of_kind(Kept::Param)
+    }
+
+    /// What is saved with the weights but not trained, such as running means, sorted by name.
+    pub fn buffers(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.of_kind(Kept::Buffer)
+    }
+
     /// A parameter, buffer or slot.
     pub fn get(&self, name: &str) -> Result<&Tensor> {
         let missing = || Error::input(format!("the state has no {name:?}")).help(nearest(name, self.names()));
@@ -55,6 +65,10 @@ impl State {
     /// How many steps have been taken.
     pub fn steps(&self) -> u64 {
         self.steps
+    }
+
+    fn of_kind(&self, kind: Kept) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.entries.iter().filter(move |(_, entry)| entry.0 == kind).map(|(name, entry)| (name.as_str(), &entry.1))
     }
 
     /// What a part of the state is before any step. `None` for an input.

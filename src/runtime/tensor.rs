@@ -89,6 +89,9 @@ impl Tensor {
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let dtype = self.dtype();
         self.read(|bytes| {
+            if let Some(elements) = (dtype == T::DTYPE).then(|| T::view(bytes)).flatten() {
+                return Ok(elements.to_vec());
+            }
             let mut elements = Vec::with_capacity(bytes.len() / dtype.size());
             for (at, bytes) in bytes.chunks_exact(dtype.size()).enumerate() {
                 elements.push(T::decode(dtype, bytes).ok_or_else(|| {

@@ -58,10 +58,7 @@ impl Program {
         };
         // The gradient of the sum of output times cotangent. The sum itself is never computed.
         let mut sum = push(&mut ir, Op::constant(0.0), &[], None)?;
-        for Wanted { name, node, dtype } in &results {
-            if !dtype.is_float() {
-                return Err(Error::input(format!("the output {name:?} is {dtype}, which has no gradient")));
-            }
+        for Wanted { name, node, dtype } in results.iter().filter(|output| output.dtype.is_float()) {
             let (ty, leaf) = (ir[*node].ty, LeafId::new(ir.declared.leaves.len()));
             ir.declared.leaves.push(Leaf {
                 name: format!("cotangent of {name}"),
@@ -138,11 +135,12 @@ impl Vjp {
 }
 
 impl Pullback {
-    /// Takes a cotangent for each output, shaped like it, and gives a gradient for each name. It can be called again.
+    /// Takes a cotangent for each floating-point output, shaped like it, and gives a gradient for each name. Outputs of
+    /// whole numbers and of `bool`s take none. It can be called again.
     pub fn backward(&self, cotangents: &[Tensor]) -> Result<Vec<Tensor>> {
         if cotangents.len() != self.cotangents.len() {
             return Err(Error::input(format!(
-                "there are {} cotangents for {} outputs",
+                "there are {} cotangents for {} floating-point outputs",
                 cotangents.len(),
                 self.cotangents.len()
             )));
