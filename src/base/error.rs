@@ -33,6 +33,13 @@ pub enum ErrorKind {
 }
 
 /// An error that names its cause and, where there is one, the way out.
+///
+/// ```
+/// # use sunstar::*;
+/// let error = Program::trace(|t| t.output("y", t.input("x", [8]).reshape([3, 3]))).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Trace);
+/// assert!(error.to_string().contains("cannot reshape a row of [8]"));
+/// ```
 #[derive(Clone, thiserror::Error)]
 #[error("{0}")]
 pub struct Error(Arc<Details>);

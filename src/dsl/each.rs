@@ -3,10 +3,31 @@
 use super::value::{Loop, Place, WHOLE_TABLE};
 use super::{Items, Kind, Neighbor, Trace, Value, Values};
 use crate::ir::{Fold, MapKind, Op, Reduction, SetId};
+use std::fmt;
 
 /// A loop that has not run: one `T` for each neighbour of a vertex, or for each row of a table.
 ///
 /// Every reduction over nothing gives 0, with gradient 0.
+///
+/// ```
+/// # use sunstar::*;
+/// let program = Program::trace(|t| {
+///     let papers = t.vertices("papers");
+///     let (cites, x) = (t.edges("cites", papers, papers), papers.input("x", [1]));
+///     let spread = cites.update(|v| {
+///         let rows = v.in_neighbors().map(|u| u.get(x));
+///         rows.max() - rows.min()
+///     });
+///     t.output("spread", spread);
+///     t.output("widest", spread.rows().max());
+/// })?;
+/// let device = Device::reference();
+/// let x = Tensor::new(&device, [3], &[1.0f32, 2.0, 5.0])?;
+/// let inputs = Inputs::new().graph("cites", &Graph::new(3, [(0, 1), (2, 1)])?).tensor("x", &x);
+/// let [spread, widest] = program.run(&program.init(&device, 0)?, &inputs, ["spread", "widest"])?;
+/// assert_eq!((spread.to_vec::<f32>()?, widest.scalar()?), (vec![0.0, 4.0, 0.0], 4.0));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Each<'t, T> {
@@ -25,6 +46,10 @@ impl<'t> Value<'t> {
         if self.is_shared() {
             let message = format!("`rows` needs a table, but this is {}", self.describe());
             trace.fail(message, "reduce along an axis of a shared value, as in `x.sum(0)`");
+        } else if self.place != Place::Table {
+            let help =
+                "reduce over neighbours with `v.in_neighbors().map(..).sum()`, and over a table outside the closure";
+            trace.fail("`rows` needs a whole table, but this is one row inside a closure", help);
         }
         trace.here();
         let each = Loop { closure: WHOLE_TABLE, map: trace.map(MapKind::All(self.ty().set)), tag: trace.tag() };
@@ -153,7 +178,8 @@ impl<'t, T: Values<'t>> Each<'t, T> {
         Self { trace, each, mask, items: self.reduce(Group::softmax) }
     }
 
-    /// Leaves the items unreduced: a table with a row for each edge, in the caller's order.
+    /// Leaves the items unreduced: a table with a row for each edge, in the caller's order. A loop over a table's rows
+    /// gives a table of that set.
     #[track_caller]
     pub fn per_edge(self) -> T {
         self.reduce(|group, x| group.masked(x, 0.0).placed(Place::Table))
@@ -164,6 +190,12 @@ impl<'t, T: Values<'t>> Each<'t, T> {
         self.trace.here();
         let group = self.group();
         self.items.map_values(|value| reduction(group, value))
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Each<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Each").field(&self.items).finish()
     }
 }
 

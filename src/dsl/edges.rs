@@ -3,6 +3,7 @@
 use super::value::{Loop, Place};
 use super::{Each, Kind, Operand, Scope, Trace, Value, Values};
 use crate::ir::{End, Loops, MapId, MapKind, Op, SetId, SetKind};
+use std::fmt;
 
 /// A set of vertices, whose size is known only when the program runs.
 #[derive(Clone, Copy)]
@@ -39,6 +40,34 @@ pub struct Neighbor<'t> {
 impl PartialEq for Vertices<'_> {
     fn eq(&self, other: &Self) -> bool {
         self.set == other.set
+    }
+}
+
+impl Eq for Vertices<'_> {}
+
+impl fmt::Debug for Vertices<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Vertices({})", self.scope.trace().sets(|sets| sets.name(self.set)))
+    }
+}
+
+impl fmt::Debug for Edges<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [name, src, dst] =
+            [self.set, self.src().set, self.dst().set].map(|set| self.trace().sets(|sets| sets.name(set)));
+        write!(f, "Edges({name} from {src} to {dst})")
+    }
+}
+
+impl fmt::Debug for Vertex<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Vertex").field(&self.edges).finish()
+    }
+}
+
+impl fmt::Debug for Neighbor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Neighbor").field(&self.edges).finish()
     }
 }
 

@@ -183,13 +183,20 @@ impl<'t> Value<'t> {
 }
 
 macro_rules! arithmetic {
-    ($($op:ident $method:ident)*) => {$(
+    ($($op:ident $method:ident $assign:ident $assign_method:ident;)*) => {$(
         impl<'t, O: Operand<'t>> ops::$op<O> for Value<'t> {
             type Output = Self;
 
             #[track_caller]
             fn $method(self, other: O) -> Self {
                 self.binary(Binary::$op, other)
+            }
+        }
+
+        impl<'t, O: Operand<'t>> ops::$assign<O> for Value<'t> {
+            #[track_caller]
+            fn $assign_method(&mut self, other: O) {
+                *self = self.binary(Binary::$op, other);
             }
         }
 
@@ -204,7 +211,12 @@ macro_rules! arithmetic {
     )*};
 }
 
-arithmetic!(Add add Sub sub Mul mul Div div);
+arithmetic! {
+    Add add AddAssign add_assign;
+    Sub sub SubAssign sub_assign;
+    Mul mul MulAssign mul_assign;
+    Div div DivAssign div_assign;
+}
 
 impl ops::Neg for Value<'_> {
     type Output = Self;

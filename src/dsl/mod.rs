@@ -113,6 +113,26 @@ impl Tape {
         Ok(Traced { outputs: outputs.collect(), ir: self.ir, assigns: self.assigns, checks: self.checks })
     }
 
+    /// The parameter, buffer or slot that a node is.
+    fn state(&self, node: NodeId) -> Option<LeafId> {
+        match self.ir[node].op {
+            Op::Leaf(leaf) if matches!(self.ir.leaf(leaf).role, Role::State(..)) => Some(leaf),
+            _ => None,
+        }
+    }
+
+    /// For each node, whether a gradient can flow to it from `from`.
+    fn reached_by_gradient(&self, from: NodeId) -> Vec<bool> {
+        let mut reached = vec![false; self.ir.nodes.len()];
+        reached[from.index()] = true;
+        for (at, node) in self.ir.nodes.iter().enumerate().rev() {
+            if reached[at] && node.op.has_gradient() {
+                node.args.iter().skip(usize::from(node.op == Op::Select)).for_each(|arg| reached[arg.index()] = true);
+            }
+        }
+        reached
+    }
+
     /// Whether anything is `F64`, or ids too large for an `f32` take part in arithmetic.
     fn needs_f64(&self) -> bool {
         let ir = &self.ir;
@@ -212,7 +232,14 @@ impl Trace<'_> {
     #[track_caller]
     fn declare(self, space: Namespace, name: &str, node: Option<NodeId>) {
         if self.tape(|tape| tape.names.insert((space, name.into()), node)).is_some() {
-            let help = "give each layer its own scope, as in `p / \"convs\" / 1`, or share weights with `p.tied()`";
+            let is_state = self.tape(|tape| node.and_then(|node| tape.state(node)).is_some());
+            let help = match space {
+                _ if is_state => {
+                    "give each layer its own scope, as in `p / \"convs\" / 1`, or share weights with `p.tied()`"
+                }
+                Namespace::Outputs => "give each output its own name",
+                _ => "declare it once and pass it on: what a declaration returns can be copied",
+            };
             self.fail(format!("{name:?} is declared twice"), help);
         }
     }

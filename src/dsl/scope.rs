@@ -4,11 +4,23 @@ use super::value::Place;
 use super::{Edges, Kind, Namespace, Operand, Trace, Value, Vertices};
 use crate::base::{DType, Error, ErrorKind, Init, Shape};
 use crate::ir::{Kept, Leaf, LeafId, Op, Role, SetId, SetKind, Type};
+use std::fmt;
 use std::ops::Div;
 
 /// A place in the tree of names, from which sets, inputs, state and outputs are declared.
 ///
 /// `p / "convs" / 0` extends the name, so that its parameter `"bias"` is `convs.0.bias`.
+///
+/// ```
+/// # use sunstar::*;
+/// let program = Program::trace(|t| {
+///     let x = t.vertices("papers").input("x", [8]);
+///     t.output("y", (0..2).fold(x, |h, layer| h.linear(t / "lins" / layer, 8).relu()));
+/// })?;
+/// let state = program.init(&Device::cpu(), 0)?;
+/// assert!(state.names().eq(["lins.0.bias", "lins.0.weight", "lins.1.bias", "lins.1.weight"]));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Scope<'t> {
@@ -113,15 +125,42 @@ impl<'t> Scope<'t> {
         })
     }
 
+    /// Each of [`params`](Self::params) with the gradient of `loss`: what an optimiser starts from.
+    ///
+    /// It refuses a loss that no parameter can change, and makes a step fail if the loss is not finite.
+    ///
+    /// ```
+    /// # use sunstar::*;
+    /// let program = Program::trace(|t| {
+    ///     let loss = (t.param("w", [1], Init::Const(0.0)) - 3.0).square();
+    ///     for (_name, weight, gradient) in t.gradients(loss) {
+    ///         t.assign(weight, weight - 0.25 * gradient.sign());
+    ///     }
+    /// })?;
+    /// let mut state = program.init(&Device::reference(), 0)?;
+    /// program.step(&mut state, &Inputs::new(), [])?;
+    /// assert_eq!(state.get("w")?.scalar()?, 0.25);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn gradients(self, loss: Value<'t>) -> Vec<(String, Value<'t>, Value<'t>)> {
+        self.require_finite("the loss", loss);
+        let (params, reached) = (self.params(), self.trace.tape(|tape| tape.reached_by_gradient(loss.node)));
+        if params.is_empty() {
+            let help = "call the optimiser after the layers, with a scope that holds them";
+            self.trace.fail("there is no parameter to train under this scope", help);
+        } else if !params.iter().any(|(_, weight)| reached[weight.node.index()]) {
+            let help = "compute it from the layers' results; `argmax`, comparisons and `detach` pass no gradient";
+            self.trace.fail("no gradient flows from the loss to any parameter under this scope", help);
+        }
+        params.into_iter().map(|(name, weight)| (name, weight, loss.grad(weight))).collect()
+    }
+
     /// Gives a parameter, buffer or slot its next value. A step reads the old state, then applies all of these.
     #[track_caller]
     pub fn assign(self, state: Value<'t>, next: impl Operand<'t>) {
         let next = next.beside(state);
-        let leaf = self.trace.tape(|tape| match tape.ir[state.node].op {
-            Op::Leaf(leaf) if matches!(tape.ir.leaf(leaf).role, Role::State(..)) => Some(leaf),
-            _ => None,
-        });
-        let Some(leaf) = leaf else {
+        let Some(leaf) = self.trace.tape(|tape| tape.state(state.node)) else {
             let help = "pass the value that `param`, `buffer` or `slot` returned";
             return self.trace.fail(format!("cannot assign to {}", state.describe()), help);
         };
@@ -214,6 +253,9 @@ impl<'t> Scope<'t> {
             let message = format!("the parameter {name:?} is {}, which has no gradient", self.dtype);
             self.trace.fail(message, "use a floating-point type, or make it a `buffer`");
         }
+        if matches!(init, Init::Uniform(spread) | Init::Normal(spread) if !(0.0..f64::INFINITY).contains(&spread)) {
+            self.trace.fail(format!("{name:?} would start as {init:?}"), "a spread is finite and not negative");
+        }
         let earlier = self.trace.tape(|tape| {
             let node = (*tape.names.get(&(Namespace::Data, name.clone()))?)?;
             let Op::Leaf(leaf) = tape.ir[node].op else { return None };
@@ -264,11 +306,35 @@ impl Div<&str> for Scope<'_> {
     }
 }
 
+impl Div<&String> for Scope<'_> {
+    type Output = Self;
+
+    #[track_caller]
+    fn div(self, name: &String) -> Self {
+        self / name.as_str()
+    }
+}
+
+impl Div<String> for Scope<'_> {
+    type Output = Self;
+
+    #[track_caller]
+    fn div(self, name: String) -> Self {
+        self / name.as_str()
+    }
+}
+
 impl Div<usize> for Scope<'_> {
     type Output = Self;
 
     #[track_caller]
     fn div(self, index: usize) -> Self {
-        self / index.to_string().as_str()
+        self / index.to_string()
+    }
+}
+
+impl fmt::Debug for Scope<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Scope({:?})", self.path("").trim_end_matches('.'))
     }
 }

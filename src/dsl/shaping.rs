@@ -71,6 +71,8 @@ impl Value<'_> {
     }
 
     /// Weights that add up to 1 along `axis`. Minus infinity gets weight 0, even if all elements are that.
+    ///
+    /// This is within one row. For weights across a vertex's neighbours, use [`Each::softmax`](crate::Each::softmax).
     #[track_caller]
     pub fn softmax(self, axis: isize) -> Self {
         let weights = self.shifted(axis).exp();

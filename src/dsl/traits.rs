@@ -3,7 +3,14 @@
 use super::{Neighbor, Value};
 
 /// A [`Value`] or an `f64`.
-pub trait Operand<'t>: sealed::Operand<'t> {}
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is neither a value nor an `f64`",
+    note = "write a number as `2.0` or `n as f64`; read a neighbour with `u.get(x)`; end a loop in `.sum()` or its kin"
+)]
+pub trait Operand<'t>: sealed::Operand<'t> {
+    /// The number, unless it is a value.
+    fn as_number(self) -> Option<f64>;
+}
 
 /// A [`Value`], or tuples, arrays and `Vec`s of them.
 #[diagnostic::on_unimplemented(
@@ -52,14 +59,24 @@ pub(super) mod sealed {
     pub trait Ends<'t> {}
 }
 
-impl<'t> Operand<'t> for Value<'t> {}
+impl<'t> Operand<'t> for Value<'t> {
+    fn as_number(self) -> Option<f64> {
+        None
+    }
+}
+
 impl<'t> sealed::Operand<'t> for Value<'t> {
     fn beside(self, _: Value<'t>) -> Value<'t> {
         self
     }
 }
 
-impl Operand<'_> for f64 {}
+impl Operand<'_> for f64 {
+    fn as_number(self) -> Option<f64> {
+        Some(self)
+    }
+}
+
 impl<'t> sealed::Operand<'t> for f64 {
     fn beside(self, other: Value<'t>) -> Value<'t> {
         Value::literal(other.trace, self)

@@ -1,7 +1,7 @@
 //! A traced table, and the rules for which values may meet.
 
 use super::{Kind, Trace};
-use crate::base::{DType, Shape};
+use crate::base::{DType, Error, ErrorKind, Shape};
 use crate::ir::{MapId, NodeId, Op, SetId, Type};
 use std::fmt;
 
@@ -9,6 +9,16 @@ use std::fmt;
 ///
 /// Operators work on a row at a time, and shapes and axes are those of one row. Rows broadcast at equal rank or from
 /// one element, and reductions keep their axis.
+///
+/// ```
+/// # use sunstar::*;
+/// Program::trace(|t| {
+///     let heads = t.vertices("papers").input("x", [32]).reshape([4, 8]);
+///     let lengths = heads.norm(-1);
+///     assert_eq!((lengths.shape(), (heads / lengths).shape()), (vec![4, 1], vec![4, 8]));
+/// })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Value<'t> {
@@ -69,6 +79,17 @@ impl<'t> Value<'t> {
     }
 
     /// The gradient of this value, one shared number, with respect to `x`. It can be differentiated again.
+    ///
+    /// ```
+    /// # use sunstar::*;
+    /// let program = Program::trace(|t| {
+    ///     let x = t.param("x", [1], Init::Const(2.0));
+    ///     t.output("curvature", x.pow(3.0).grad(x).grad(x));
+    /// })?;
+    /// let state = program.init(&Device::reference(), 0)?;
+    /// assert_eq!(program.run(&state, &Inputs::new(), "curvature")?.scalar()?, 12.0);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn grad(self, x: Self) -> Self {
         if !self.is_shared() || self.ty().shape.size() != 1 {
@@ -83,6 +104,12 @@ impl<'t> Value<'t> {
             self.trace.fail(message, "`cast` it to a floating-point type, and compute from the cast");
         }
         Self { node: self.trace.push(Op::Grad, &[self.node, x.node], None), ..x }
+    }
+
+    /// Makes tracing fail with this message: how a function with no [`Scope`](crate::Scope) refuses its arguments.
+    #[track_caller]
+    pub fn fail(self, message: impl Into<String>) {
+        self.trace.report(Error::new(ErrorKind::Trace, message));
     }
 
     #[track_caller]

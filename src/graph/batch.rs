@@ -15,6 +15,14 @@ pub struct Batch {
 
 impl Graph {
     /// Joins graphs into one that has no edge between them.
+    ///
+    /// ```
+    /// # use sunstar::*;
+    /// let Batch { graph, membership, .. } = Graph::batch(&[Graph::new(2, [(0, 1)])?, Graph::new(2, [(1, 0)])?])?;
+    /// assert!(graph.edges().eq([(0, 1), (3, 2)]));
+    /// assert!(membership.edges().eq([(0, 0), (1, 0), (2, 1), (3, 1)]));
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn batch<'a>(graphs: impl IntoIterator<Item = &'a Graph>) -> Result<Batch> {
         let (mut src, mut dst, mut owners, mut count) = (Vec::new(), Vec::new(), Vec::new(), 0);
         for graph in graphs {

@@ -14,6 +14,21 @@ const AHEAD: usize = 2;
 ///
 /// Each pass over the targets shuffles them anew. Batch `n` follows from the seed and `n` alone, so a run can resume
 /// at any batch.
+///
+/// ```
+/// # use sunstar::*;
+/// let ring = Graph::new(10, (0..10).map(|v| (v, (v + 1) % 10)))?;
+/// let x = Tensor::new(&Device::cpu(), [10, 4], &[0.0f32; 40])?;
+/// let prepare = move |_targets: &[usize], sample: Sample| {
+///     Ok(Inputs::new().graph("block", &sample.blocks[0]).tensor("x", &x.take_rows(&sample.vertices)?))
+/// };
+/// // Two passes over six targets, in batches of three.
+/// for inputs in Sampler::new(&ring, [5]).loader(&[0, 1, 2, 3, 4, 5], 3, 42, 0..4, prepare)? {
+///     let inputs: Inputs = inputs?;
+/// }
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Debug)]
 pub struct Loader<T> {
     batches: Option<Receiver<Result<T>>>,
     worker: Option<JoinHandle<()>>,

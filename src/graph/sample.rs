@@ -6,12 +6,22 @@ use super::{Graph, NONE, check_count};
 use crate::base::hash::Stream;
 use crate::base::{Error, Result};
 use rayon::prelude::*;
+use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// The destinations that one thread samples at a time.
 const CHUNK: usize = 2048;
 
 /// Draws a bounded number of each vertex's in-edges, without replacement, hop by hop. A clone is cheap.
+///
+/// ```
+/// # use sunstar::*;
+/// let star = Graph::new(100, (1..100).map(|leaf| (leaf, 0)))?;
+/// let Sample { vertices, blocks, .. } = Sampler::new(&star, [5]).sample(&[0], 42)?;
+/// assert_eq!((vertices[0], vertices.len()), (0, 6));
+/// assert_eq!((blocks[0].source_count(), blocks[0].destination_count()), (6, 1));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Sampler {
     graph: Graph,
@@ -97,6 +107,12 @@ impl Sampler {
         };
         let chunks: Vec<[Vec<u32>; 3]> = vertices.par_chunks(CHUNK).enumerate().map(draw_chunk).collect();
         [0, 1, 2].map(|part| chunks.iter().map(|chunk| &chunk[part][..]).collect::<Vec<_>>().concat())
+    }
+}
+
+impl fmt::Debug for Sampler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Sampler({:?} of {:?})", self.fanouts, self.graph)
     }
 }
 

@@ -144,7 +144,7 @@ impl<'t> SageConv<'t> {
         let neighbors = g.update(|v| self.aggr.reduce(v.in_neighbors().map(|u| u.get(src))));
         let mut y = Linear::new(self.width).bias(self.bias).apply(p / "lin_l", neighbors);
         if self.root_weight {
-            y = y + Linear::new(self.width).bias(false).apply(p / "lin_r", g.dst().get(dst));
+            y += Linear::new(self.width).bias(false).apply(p / "lin_r", g.dst().get(dst));
         }
         if self.normalize { y / y.norm(-1).maximum(1e-12) } else { y }
     }

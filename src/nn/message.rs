@@ -155,7 +155,7 @@ impl<'t> ResGatedGraphConv<'t> {
         };
         let mut y = g.update(|v| v.in_neighbors().map(|u| message(u, v)).sum());
         if self.root_weight {
-            y = y + Linear::new(self.width).bias(false).apply(p / "lin_skip", g.dst().get(dst));
+            y += Linear::new(self.width).bias(false).apply(p / "lin_skip", g.dst().get(dst));
         }
         biased(p, y, self.bias)
     }

@@ -2,6 +2,21 @@
 //!
 //! A layer computes what the PyTorch Geometric layer of its name does, with the same parameter names, shapes and
 //! initial distributions. Each is a builder that ends in `apply`, and its source is a model for writing your own.
+//!
+//! ```
+//! use sunstar::{nn::*, *};
+//!
+//! let program = Program::trace(|t| {
+//!     let papers = t.vertices("papers");
+//!     let (cites, x) = (t.edges("cites", papers, papers), papers.input("x", [1433]));
+//!     let h = GatConv::new(8).heads(8).dropout(0.6).apply(t / "convs" / 0, cites, x).elu();
+//!     let logits = GcnConv::new(7).apply(t / "convs" / 1, cites, h);
+//!     let loss = cross_entropy(logits, papers.ids("y", 7)).rows_where(papers.mask("train")).mean();
+//!     Adam::new(0.005).weight_decay(5e-4).minimize(t, loss);
+//! })?;
+//! assert_eq!(program.init(&Device::cpu(), 0)?.get("convs.0.lin.weight")?.shape(), [64, 1433]);
+//! # Ok::<(), Error>(())
+//! ```
 
 /// Builder methods that each set one field.
 macro_rules! options {

@@ -9,7 +9,7 @@ fn affine<'t>(p: Scope<'t>, x: Value<'t>, wanted: bool) -> Value<'t> {
 }
 
 /// Layer normalisation. As in PyG, the statistics are by default those of all elements of all rows.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct LayerNorm<'t> {
     eps: f64,

@@ -1,6 +1,7 @@
-//! Optimisers, with PyTorch's arithmetic. Each is a function that calls `params`, `grad` and `assign`.
+//! Optimisers, with PyTorch's arithmetic. Each is a function that calls `gradients` and `assign`.
 
 use crate::{DType, Init, Operand, Scope, Value};
+use std::fmt;
 use std::rc::Rc;
 
 /// What all optimisers have.
@@ -8,6 +9,8 @@ use std::rc::Rc;
 struct Descent<'t> {
     /// Multiplies by the learning rate, which is a number or a value.
     times_rate: Rc<dyn Fn(Value<'t>) -> Value<'t> + 't>,
+    /// The rate, if it is a number.
+    rate: Option<f64>,
     weight_decay: f64,
     clip_norm: Option<f64>,
     clip_value: Option<f64>,
@@ -15,30 +18,52 @@ struct Descent<'t> {
 
 impl<'t> Descent<'t> {
     fn new(rate: impl Operand<'t> + 't, weight_decay: f64) -> Self {
-        Self { times_rate: Rc::new(move |x| x * rate), weight_decay, clip_norm: None, clip_value: None }
+        Self {
+            times_rate: Rc::new(move |x| x * rate),
+            rate: rate.as_number(),
+            weight_decay,
+            clip_norm: None,
+            clip_value: None,
+        }
     }
 
     /// Each parameter under `p`, with its name and its clipped gradient.
     #[track_caller]
     fn gradients(&self, p: Scope<'t>, loss: Value<'t>) -> Vec<(String, Value<'t>, Value<'t>)> {
-        p.require_finite("the loss", loss);
-        let mut all: Vec<_> = p.params().into_iter().map(|(name, weight)| (name, weight, loss.grad(weight))).collect();
-        if all.is_empty() {
-            p.fail("there is no parameter to train under this scope; call the optimiser after the layers");
+        check_setting(p, "learning rate", self.rate.unwrap_or_default());
+        check_setting(p, "weight decay", self.weight_decay);
+        if let Some(limit) = [self.clip_norm, self.clip_value].into_iter().flatten().find(|x| x.is_nan() || *x <= 0.0) {
+            p.fail(format!("the limit for clipping is {limit}, but it must be more than 0"));
         }
+        let mut all = p.gradients(loss);
         if let Some(limit) = self.clip_value {
             all.iter_mut().for_each(|(.., gradient)| *gradient = gradient.clamp(-limit, limit));
         }
         let squares = all.iter().map(|(.., gradient)| gradient.square().flatten().sum(0));
         if let Some((limit, squares)) = self.clip_norm.and_then(|limit| Some((limit, squares.reduce(|a, b| a + b)?))) {
             let scale = (limit / (squares.sqrt() + 1e-6)).minimum(1.0);
-            all.iter_mut().for_each(|(.., gradient)| *gradient = *gradient * scale);
+            all.iter_mut().for_each(|(.., gradient)| *gradient *= scale);
         }
         all
     }
 
     fn decayed(&self, gradient: Value<'t>, weight: Value<'t>) -> Value<'t> {
         if self.weight_decay == 0.0 { gradient } else { gradient + weight * self.weight_decay }
+    }
+}
+
+impl fmt::Debug for Descent<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rate, weight_decay, clip_norm, clip_value, .. } = self;
+        write!(f, "rate {rate:?}, weight decay {weight_decay}, clip_norm {clip_norm:?}, clip_value {clip_value:?}")
+    }
+}
+
+/// A step checks its loss, and not the next weights, which one bad setting would spoil.
+#[track_caller]
+fn check_setting(p: Scope<'_>, what: &str, number: f64) {
+    if !(0.0..f64::INFINITY).contains(&number) {
+        p.fail(format!("the {what} is {number}, but it must be finite and not negative"));
     }
 }
 
@@ -71,7 +96,7 @@ macro_rules! descent_options {
 }
 
 /// Gradient descent, with momentum if asked.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Sgd<'t> {
     descent: Descent<'t>,
@@ -96,6 +121,10 @@ impl<'t> Sgd<'t> {
     /// Makes each step train all parameters under `p` on `loss`, and fail if that is not finite.
     #[track_caller]
     pub fn minimize(self, p: Scope<'t>, loss: Value<'t>) {
+        check_setting(p, "momentum", self.momentum);
+        if self.nesterov && self.momentum == 0.0 {
+            p.fail("Nesterov's method needs a `momentum`");
+        }
         for (name, weight, gradient) in self.descent.gradients(p, loss) {
             let mut direction = self.descent.decayed(gradient, weight);
             if self.momentum != 0.0 {
@@ -112,7 +141,7 @@ impl<'t> Sgd<'t> {
 macro_rules! adam {
     ($(#[$doc:meta])* $name:ident, $weight_decay:literal, $decoupled:literal) => {
         $(#[$doc])*
-        #[derive(Clone)]
+        #[derive(Clone, Debug)]
         #[must_use]
         pub struct $name<'t> {
             descent: Descent<'t>,
@@ -158,6 +187,7 @@ fn adam<'t>(descent: &Descent<'t>, betas: (f64, f64), eps: f64, decoupled: bool,
     if ![betas.0, betas.1].iter().all(|beta| (0.0..1.0).contains(beta)) {
         p.fail(format!("Adam's betas are {betas:?}, but each must be at least 0 and less than 1"));
     }
+    check_setting(p, "`eps`", eps);
     let taken = p.with_dtype(DType::F32).slot("adam.step", [1], Init::Const(0.0));
     let step = taken + 1.0;
     p.assign(taken, step);

@@ -54,7 +54,7 @@ impl<'t> RgcnConv<'t> {
             v.in_neighbors().map(message).sum()
         });
         if self.root_weight {
-            y = y + g.dst().get(dst).matmul(p.param("root", [dst.width(), self.width], Init::Glorot));
+            y += g.dst().get(dst).matmul(p.param("root", [dst.width(), self.width], Init::Glorot));
         }
         biased(p, y, self.bias)
     }

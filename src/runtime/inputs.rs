@@ -1,13 +1,22 @@
 //! The graphs and tensors of one call, and the checks that they pass before any kernel runs.
 
 use super::{Device, Tensor};
-use crate::base::{Error, Result, nearest};
+use crate::base::{DType, Error, Result, nearest};
 use crate::graph::{Binding, Graph, check_count};
 use crate::ir::{Declarations, Leaf, LeafId, Role, SetId, SetKind};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
 /// Graphs and tensors, by the names that a program declared. A call needs only those that its outputs depend on.
+///
+/// ```
+/// # use sunstar::*;
+/// let graph = Graph::new(2, [(0, 1)])?;
+/// let fixed = Inputs::new().graph("cites", &graph).tensor("train", &Tensor::new(&Device::cpu(), [2], &[true, false])?);
+/// // A clone shares the graphs and tensors, and so is how one input changes from call to call.
+/// let inputs = fixed.clone().tensor("rate", &Tensor::new(&Device::cpu(), [1], &[0.01f32])?);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Inputs {
@@ -123,7 +132,14 @@ pub(super) fn check_tensor(leaf: &Leaf, tensor: &Tensor, device: &Device) -> Res
     }
     if tensor.dtype() != leaf.dtype {
         let message = format!("it is {}, but the program declares {}", tensor.dtype(), leaf.dtype);
-        return Err(Error::input(message).help("convert it with `Tensor::cast`, or declare it under `with_dtype`"));
+        return Err(Error::input(message).help(match (tensor.dtype(), leaf.dtype) {
+            (_, DType::Bool) => {
+                "a mask has a `bool` for each row, and is not a list of rows; `Tensor::cast` converts 0 and 1"
+            }
+            (_, DType::I64) => "make it from integers, or convert it with `Tensor::cast`",
+            (DType::F64, DType::F32) => "write `1.0f32`, since `1.0` is an f64; or use `Tensor::cast`, or `with_dtype`",
+            _ => "convert it with `Tensor::cast`, or declare it under `with_dtype`",
+        }));
     }
     let (shape, is_shared) = (leaf.ty.shape, leaf.ty.set == SetId::SHARED);
     let fits = |row: &[usize]| {
@@ -134,8 +150,10 @@ pub(super) fn check_tensor(leaf: &Leaf, tensor: &Tensor, device: &Device) -> Res
         row if is_shared && fits(row) => 1,
         [rows, row @ ..] if !is_shared && fits(row) => *rows,
         found => {
-            let wanted = if is_shared { format!("{shape:?}") } else { format!("a table of {shape:?} rows") };
-            return Err(Error::input(format!("its shape is {found:?}, but the program declares {wanted}")));
+            let axes =
+                (!is_shared).then(|| "rows".into()).into_iter().chain(shape.dims().into_iter().map(|n| n.to_string()));
+            let wanted = axes.collect::<Vec<String>>().join(", ");
+            return Err(Error::input(format!("its shape is {found:?}, but the program declares [{wanted}]")));
         }
     };
     check_count(rows, "rows")?;

@@ -18,6 +18,18 @@ use std::sync::{Arc, Mutex, OnceLock};
 /// stores and why. None of this needs a GPU.
 ///
 /// The texts are for people, and may change between releases.
+///
+/// ```
+/// # use sunstar::{nn::*, *};
+/// let program = Program::trace(|t| {
+///     let papers = t.vertices("papers");
+///     t.output("y", GatConv::new(8).heads(8).apply(t, t.edges("cites", papers, papers), papers.input("x", [64])));
+/// })?;
+/// let plan = program.plan_run("y")?;
+/// println!("{plan}");
+/// assert_eq!((plan.sweeps(), plan.bytes_per_edge()), (1, 0));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Plan {
     request: Arc<Request>,

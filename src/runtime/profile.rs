@@ -7,6 +7,12 @@ use std::time::{Duration, Instant};
 ///
 /// Without changing a program, `SUNSTAR_PROFILE=FILE` appends the same as folded stacks. While either is on, a GPU's
 /// steps are timed by events, and so are not replayed as CUDA graphs.
+///
+/// ```
+/// # use sunstar::*;
+/// let (program, profile) = Profile::record(|| Program::trace(|t| t.output("y", t.input("x", [1]).exp())));
+/// assert_eq!(profile.spans()[0].frames, ["sunstar", "trace"]);
+/// ```
 #[derive(Clone, Debug)]
 pub struct Profile(Vec<Span>);
 

@@ -1,12 +1,13 @@
 //! A traced program, and the calls that evaluate and train it.
 
 use super::inputs::Interface;
+use super::names::sealed::Tensors as _;
 use super::plan::{Prepared, Request, Wanted};
-use super::{Device, Inputs, Plan, State, Tensor};
+use super::{Device, Inputs, Names, Plan, State, Tensor};
 use crate::backend::{Call, lock};
 use crate::base::{Error, ErrorKind, Result, hash, nearest, profile};
 use crate::dsl::{self, Scope, Traced};
-use crate::ir::{Ir, LeafId, NodeId, Role};
+use crate::ir::{Ir, Kept, Leaf, LeafId, NodeId, Role};
 use crate::passes::Rewrites;
 use crate::schedule::Phase;
 use rustc_hash::FxHashMap;
@@ -16,6 +17,32 @@ use std::sync::{Arc, Mutex};
 /// A model with its loss and optimiser, traced once and run on graphs of any size. A clone shares its kernels.
 ///
 /// A call computes only the outputs that it names, and compiles once for that choice.
+///
+/// ```
+/// use sunstar::{nn::*, *};
+///
+/// // Learns that each vertex's target is twice the sum of its neighbours.
+/// let program = Program::trace(|t| {
+///     let papers = t.vertices("papers");
+///     let (cites, x) = (t.edges("cites", papers, papers), papers.input("x", [1]));
+///     let w = t.param("w", [1], Init::Const(0.0));
+///     let guess = cites.update(|v| v.in_neighbors().map(|u| w * u.get(x)).sum());
+///     Sgd::new(0.1).minimize(t, squared_error(guess, papers.input("y", [1])).rows().mean());
+///     t.output("guess", guess);
+/// })?;
+///
+/// let device = Device::cpu();
+/// let inputs = Inputs::new()
+///     .graph("cites", &Graph::new(3, [(0, 1), (0, 2), (1, 2)])?)
+///     .tensor("x", &Tensor::new(&device, [3], &[1.0f32, 2.0, 3.0])?)
+///     .tensor("y", &Tensor::new(&device, [3], &[0.0f32, 2.0, 6.0])?);
+/// let mut state = program.init(&device, 0)?;
+/// for _ in 0..20 {
+///     program.step(&mut state, &inputs, [])?;
+/// }
+/// assert_eq!(format!("{:.3}", program.run(&state, &inputs, "guess")?), "[[0.000], [2.000], [6.000]]");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Program(pub(super) Arc<Inner>);
 
@@ -30,63 +57,6 @@ pub(super) struct Inner {
     assigns: Vec<(LeafId, NodeId)>,
     /// By whether it is a step, and by the outputs.
     requests: Mutex<FxHashMap<(bool, Vec<usize>), Arc<Request>>>,
-}
-
-/// The outputs to compute: a name gives a [`Tensor`], an array of names an array, and a slice a `Vec`.
-pub trait Names: sealed::Names {
-    /// What the call returns.
-    type Tensors;
-
-    #[doc(hidden)]
-    fn pack(tensors: Vec<Tensor>) -> Self::Tensors;
-}
-
-mod sealed {
-    pub trait Names {
-        fn names(&self) -> &[&str];
-    }
-}
-
-impl sealed::Names for &str {
-    fn names(&self) -> &[&str] {
-        std::slice::from_ref(self)
-    }
-}
-
-impl Names for &str {
-    type Tensors = Tensor;
-
-    fn pack(mut tensors: Vec<Tensor>) -> Tensor {
-        tensors.swap_remove(0)
-    }
-}
-
-impl<const N: usize> sealed::Names for [&str; N] {
-    fn names(&self) -> &[&str] {
-        self
-    }
-}
-
-impl<const N: usize> Names for [&str; N] {
-    type Tensors = [Tensor; N];
-
-    fn pack(tensors: Vec<Tensor>) -> [Tensor; N] {
-        std::array::from_fn(|at| tensors[at].clone())
-    }
-}
-
-impl sealed::Names for &[&str] {
-    fn names(&self) -> &[&str] {
-        self
-    }
-}
-
-impl Names for &[&str] {
-    type Tensors = Vec<Tensor>;
-
-    fn pack(tensors: Vec<Tensor>) -> Vec<Tensor> {
-        tensors
-    }
 }
 
 impl Program {
@@ -117,15 +87,22 @@ impl Program {
 
     /// Evaluates outputs on the state's device, with `training()` off. Any number of threads may do so at once.
     pub fn run<N: Names>(&self, state: &State, inputs: &Inputs, outputs: N) -> Result<N::Tensors> {
-        profile::span("run", || Ok(N::pack(self.call(&*self.request(outputs.names(), false)?, state, inputs)?)))
+        profile::span("run", || {
+            Ok(N::Tensors::pack(self.call(&*self.request(&outputs.names(), false)?, state, inputs)?))
+        })
     }
 
     /// Trains: computes the outputs from the old state with `training()` on, then applies every `assign`.
     ///
     /// If it fails, as when the loss is not finite, the state is as it was.
     pub fn step<N: Names>(&self, state: &mut State, inputs: &Inputs, outputs: N) -> Result<N::Tensors> {
+        let is_param = |leaf: &Leaf| matches!(leaf.role, Role::State(Kept::Param, _));
+        if self.0.assigns.is_empty() && self.0.ir.declared.leaves.iter().any(is_param) {
+            return Err(Error::input("the program has no optimiser, so a step would leave its parameters as they are")
+                .help("end the trace with, say, `Adam::new(0.01).minimize(t, loss)`; or evaluate it with `run`"));
+        }
         profile::span("step", || {
-            let mut tensors = self.call(&*self.request(outputs.names(), true)?, state, inputs)?;
+            let mut tensors = self.call(&*self.request(&outputs.names(), true)?, state, inputs)?;
             let mut rest = tensors.split_off(outputs.names().len()).into_iter();
             for (check, tensor) in self.0.checks.iter().zip(&mut rest) {
                 let number = tensor.scalar()?;
@@ -146,18 +123,18 @@ impl Program {
                 }
             }
             state.steps += 1;
-            Ok(N::pack(tensors))
+            Ok(N::Tensors::pack(tensors))
         })
     }
 
     /// How [`run`](Self::run) computes these outputs.
     pub fn plan_run(&self, outputs: impl Names) -> Result<Plan> {
-        self.request(outputs.names(), false)?.plan()
+        self.request(&outputs.names(), false)?.plan()
     }
 
     /// How [`step`](Self::step) computes these outputs and the next state.
     pub fn plan_step(&self, outputs: impl Names) -> Result<Plan> {
-        self.request(outputs.names(), true)?.plan()
+        self.request(&outputs.names(), true)?.plan()
     }
 
     /// The same program with only the rewrites whose bits are set.

@@ -9,6 +9,19 @@ use std::sync::Arc;
 /// Parameters, buffers and optimiser slots by name, with the seed and the number of steps taken.
 ///
 /// Tensors never change, so a clone is a cheap snapshot. Any program that declares the same names can run with it.
+///
+/// ```
+/// # use sunstar::*;
+/// let program = Program::trace(|t| t.output("y", t.input("x", [3]).linear(t / "lin", 2)))?;
+/// let mut state = program.init(&Device::cpu(), 0)?;
+/// let weights: usize = state.params().map(|(_, tensor)| tensor.shape().iter().product::<usize>()).sum();
+/// assert_eq!(weights, 8);
+///
+/// let before = state.clone();
+/// state.set("lin.bias", &Tensor::new(state.device(), [2], &[5.0f32, 5.0])?)?;
+/// assert_ne!(before.get("lin.bias")?.to_vec::<f32>()?, [5.0, 5.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct State {
     pub(super) device: Device,

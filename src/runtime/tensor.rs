@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 /// # use sunstar::*;
 /// let x = Tensor::new(&Device::cpu(), [3, 2], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
 /// assert_eq!(x.take_rows(&[2, 0])?.to_vec::<f32>()?, [5.0, 6.0, 1.0, 2.0]);
+/// assert_eq!(x.to_string(), "[[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]");
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone)]
@@ -236,4 +237,34 @@ impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Tensor({} {:?} on {})", self.dtype(), self.shape(), self.device())
     }
+}
+
+/// The elements in nested lists, of which a long one shows only its ends. `{:.3}` sets the precision.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.read(|bytes| show(f, self.dtype(), self.shape(), bytes)).unwrap_or_else(|error| write!(f, "({error})"))
+    }
+}
+
+fn show(f: &mut fmt::Formatter<'_>, dtype: DType, shape: &[usize], bytes: &[u8]) -> fmt::Result {
+    const ENDS: usize = 4;
+    let Some((&length, inner)) = shape.split_first() else {
+        return match dtype {
+            DType::Bool => fmt::Display::fmt(&(bytes[0] != 0), f),
+            DType::I64 => fmt::Display::fmt(&bytemuck::pod_read_unaligned::<i64>(bytes), f),
+            DType::F64 => fmt::Debug::fmt(&dtype.read(bytes), f),
+            _ => fmt::Debug::fmt(&(dtype.read(bytes) as f32), f),
+        };
+    };
+    let (size, rest) = (bytes.len() / length.max(1), length.saturating_sub(ENDS).max(ENDS));
+    f.write_str("[")?;
+    for at in (0..length.min(ENDS)).chain(rest..length) {
+        f.write_str(match at {
+            0 => "",
+            _ if at == rest && rest > ENDS => ", .., ",
+            _ => ", ",
+        })?;
+        show(f, dtype, inner, &bytes[at * size..][..size])?;
+    }
+    f.write_str("]")
 }

@@ -7,6 +7,7 @@ use crate::backend::Call;
 use crate::base::{Error, Result, Shape, hash, nearest, profile};
 use crate::ir::{Binary, Fold, Ir, Leaf, LeafId, MapKind, Node, NodeId, Op, Reduction, Role, SetId, Type, infer};
 use crate::schedule::Phase;
+use std::fmt;
 use std::sync::Arc;
 
 /// Whether a forward call is for training.
@@ -23,6 +24,17 @@ pub enum Mode {
 }
 
 /// Some outputs of a program, ready to be differentiated with respect to some of its inputs and parameters.
+///
+/// ```
+/// # use sunstar::*;
+/// let program = Program::trace(|t| t.output("y", t.input("x", [2]).square()))?;
+/// let device = Device::reference();
+/// let inputs = Inputs::new().tensor("x", &Tensor::new(&device, [2], &[3.0f32, 4.0])?);
+/// let (outputs, pullback) = program.vjp(&["y"], &["x"])?.forward(&program.init(&device, 0)?, &inputs, Mode::Eval)?;
+/// let gradients = pullback.backward(&[Tensor::new(&device, [2], &[1.0f32, 10.0])?])?;
+/// assert_eq!((outputs[0].to_vec()?, gradients[0].to_vec()?), (vec![9.0, 16.0], vec![6.0, 80.0]));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Vjp {
     program: Program,
@@ -170,4 +182,22 @@ impl Pullback {
         };
         Ok(gradients.into_iter().zip(&self.shapes).map(as_given).collect())
     }
+}
+
+impl fmt::Debug for Vjp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        describe("Vjp", self.request(Mode::Eval), f)
+    }
+}
+
+impl fmt::Debug for Pullback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        describe("Pullback", &self.request, f)
+    }
+}
+
+fn describe(what: &str, request: &Request, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let names: Vec<&str> = request.results.iter().map(|wanted| wanted.name.as_str()).collect();
+    let (outputs, wrt) = names.split_at(request.early);
+    write!(f, "{what}({outputs:?} with respect to {wrt:?})")
 }

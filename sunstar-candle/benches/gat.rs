@@ -61,14 +61,15 @@ fn measure(side: &str, path: &str) -> Result<()> {
     let graphs = Inputs::new().graph("edges", &graph);
     let ends = (side == "candle").then(|| by_hand::looped_ends(&graph)).transpose()?;
     let (mut forward, mut both, mut norm) = (Vec::new(), Vec::new(), 0.0);
-    for _ in 0..6 {
+    let began = Instant::now();
+    while both.len() < 2 || both.len() < 10 && began.elapsed().as_secs() < 10 {
         let start = Instant::now();
         let y = match &ends {
             Some(ends) => by_hand::gat(&weights, ends, &x, HEADS, WIDTH)?[0].clone(),
             None => layer.forward(&graphs, &[("x", &x)], Mode::Train { seed: 0 })?.remove(0),
         };
         forward.push(start.elapsed());
-        let gradient = y.sqr()?.sum_all()?.backward()?.remove(&x).ok_or("x has no gradient")?;
+        let gradient = y.backward()?.remove(&x).ok_or("x has no gradient")?;
         drop(y);
         both.push(start.elapsed());
         norm = gradient.detach().sqr()?.sum(1)?.to_dtype(DType::F64)?.sum_all()?.sqrt()?.to_scalar::<f64>()?;
@@ -76,7 +77,7 @@ fn measure(side: &str, path: &str) -> Result<()> {
     // The first round compiles and sorts, and is left out.
     let [forward, both] = [forward, both].map(|mut times| {
         times[1..].sort();
-        times[3].as_secs_f64() * 1e3
+        times[times.len() / 2].as_secs_f64() * 1e3
     });
     let (memory, edges) = (mebibytes("VmHWM:") - before, graph.edge_count());
     let name = std::path::Path::new(path).file_stem().unwrap_or_default().display();

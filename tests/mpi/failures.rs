@@ -22,7 +22,7 @@ fn ring() -> Graph {
 fn job(part: &Part) -> (Program, State, Inputs) {
     let program = Program::trace(|t| {
         let all = t.vertices("all");
-        let x = all.input("x", [1]) * t.param("scale", [1], Init::Const(1.0));
+        let x = all.input("x", [1]) * t.buffer("scale", [1], Init::Const(1.0));
         let sum = t.edges("g", all, all).update(|v| v.in_neighbors().map(|u| u.get(x)).sum());
         t.output("total", sum.rows().sum());
         t.output("most", sum.rows().max());

@@ -109,7 +109,7 @@ fn a_chain_of_edge_features_costs_in_proportion_to_its_length() {
             let mut e = g.input("e", [64]);
             for _ in 0..layers {
                 e = g.map(|u, v| (u.edge(e) + u.get(h) * v.get(h)).tanh());
-                h = h + g.update(|v| v.in_neighbors().map(|u| u.edge(e)).sum());
+                h += g.update(|v| v.in_neighbors().map(|u| u.edge(e)).sum());
             }
             h
         });

@@ -19,6 +19,7 @@ fn program() -> Program {
         let logits = GcnConv::new(3).apply(t / "conv", g, x);
         let loss = cross_entropy(logits, papers.ids("labels", 3)).rows().mean();
         t.output("logits", logits);
+        t.output("chosen", logits.rows_where(papers.mask("chosen")).sum());
         t.output("first", papers.prefix("first").input("z", [1]) + 1.0);
         Sgd::new(t.input("rate", [1])).momentum(0.9).minimize(t, loss);
     })
@@ -52,12 +53,15 @@ fn bad_inputs_are_named(device: &Device) {
         good(device).tensor("labels", &ids([0, -1, 2])),
         good(device).tensor("labels", &ids([0, 1, 3])),
         good(device).tensor("z", &zeros(&[4])),
+        good(device).tensor("labels", &zeros(&[3])),
+        good(device).tensor("chosen", &ids([0, 1, 2])),
+        good(device).tensor("rate", &zeros(&[2])),
         Inputs::new().tensor("features", &zeros(&[3, 2])),
     ];
     let mut errors: Vec<Error> = bad.iter().map(|inputs| program.step(&mut state, inputs, []).unwrap_err()).collect();
-    errors.push(program.run(&state, &bad[10], "logits").unwrap_err());
+    errors.push(program.run(&state, &bad[13], "logits").unwrap_err());
     errors.push(program.run(&state, &good(device), "logit").unwrap_err());
-    errors.push(program.vjp(&["logits"], &["labels"]).err().unwrap());
+    errors.push(program.vjp(&["logits"], &["labels"]).unwrap_err());
     errors.push(state.set("conv.bias", &zeros(&[4])).unwrap_err());
     errors.push(Graph::new(3, [(0, 1), (0, 3)]).unwrap_err());
     errors.push(Tensor::new(device, [2, 2], &[1.0f32; 3]).unwrap_err());
@@ -75,12 +79,17 @@ fn bad_inputs_are_named(device: &Device) {
         help: both must have one for each of "papers"
         "features" has 2 rows, but "cites" has 3 sources
         help: both must have one for each of "papers"
-        the input "features": its shape is [3, 5], but the program declares a table of [2] rows
+        the input "features": its shape is [3, 5], but the program declares [rows, 2]
         the input "features": it is f64, but the program declares f32
-        help: convert it with `Tensor::cast`, or declare it under `with_dtype`
+        help: write `1.0f32`, since `1.0` is an f64; or use `Tensor::cast`, or `with_dtype`
         the input "labels": row 1 has the id -1, but ids are from 0 to 2
         the input "labels": row 2 has the id 3, but ids are from 0 to 2
         there are 4 of "first", but they are a prefix of the 3 of "papers"
+        the input "labels": it is f32, but the program declares i64
+        help: make it from integers, or convert it with `Tensor::cast`
+        the input "chosen": it is i64, but the program declares bool
+        help: a mask has a `bool` for each row, and is not a list of rows; `Tensor::cast` converts 0 and 1
+        the input "rate": its shape is [2], but the program declares [1]
         the input "labels" is missing
         help: add `.tensor("labels", &tensor)`
         the graph "cites" is missing

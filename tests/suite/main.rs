@@ -2,6 +2,7 @@
 
 mod api;
 mod cases;
+mod conveniences;
 mod determinism;
 mod fusion;
 mod inputs;
