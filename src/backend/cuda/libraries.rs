@@ -2,6 +2,7 @@
 
 use crate::base::{Error, Result};
 use libloading::Library;
+use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -90,8 +91,13 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     paths.into_iter().rev()
 }
 
+/// Tries names that cudarc tries, in its order. Its own list is gone if another crate, such as candle, has it link.
 fn on_loader_path(name: &str) -> Option<&'static Library> {
-    cudarc::get_lib_name_candidates(name).iter().find_map(|file| load(Path::new(file)))
+    let major = cudarc::driver::sys::CUDA_VERSION / 1000;
+    let plain = [String::new(), format!("64_{major}"), "64_12".into(), format!("64_{major}0_0")];
+    let plain = plain.map(|tail| format!("{DLL_PREFIX}{name}{tail}{DLL_SUFFIX}"));
+    let numbered = [major, 12, 11, 1].map(|version| format!("{DLL_PREFIX}{name}{DLL_SUFFIX}.{version}"));
+    plain.iter().chain(&numbered).find_map(|file| load(Path::new(file)))
 }
 
 fn load(path: &Path) -> Option<&'static Library> {
