@@ -297,11 +297,8 @@ impl Div<&str> for Scope<'_> {
     #[track_caller]
     fn div(self, name: &str) -> Self {
         self.trace.here();
-        let path = self.path(name) + ".";
-        let name = self.trace.tape(|tape| {
-            tape.scopes.push(path);
-            tape.scopes.len() - 1
-        });
+        let (path, name) = (format!("{}.", self.path(name)), self.trace.tape(|tape| tape.scopes.len()));
+        self.trace.tape(|tape| tape.scopes.push(path));
         Self { name, ..self }
     }
 }

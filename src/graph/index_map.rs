@@ -15,6 +15,7 @@ const PADDING: usize = 64;
 /// An array of indices that remembers its copies on devices.
 pub(crate) struct Indices {
     values: Vec<u32>,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a GPU has copies"))]
     copies: Mutex<Vec<(u64, Arc<dyn Any + Send + Sync>)>>,
 }
 
@@ -24,6 +25,7 @@ impl Indices {
     }
 
     /// The copy on device `device`, made by `upload` the first time.
+    #[cfg(feature = "cuda")]
     pub fn copy_on<T: Any + Send + Sync, E>(
         &self,
         device: u64,

@@ -178,7 +178,10 @@ impl<'a> Counts<'a> {
                     .help(format!("both must have one for each of {set}")))
             }
             Some(_) => Ok(()),
-            None => Ok(self.known.push((set, count, (name, part)))),
+            None => {
+                self.known.push((set, count, (name, part)));
+                Ok(())
+            }
         }
     }
 

@@ -55,9 +55,11 @@ pub(super) struct Inner {
     /// What a step computes besides its outputs: the numbers that must be finite, and the next state.
     checks: Vec<Wanted>,
     assigns: Vec<(LeafId, NodeId)>,
-    /// By whether it is a step, and by the outputs.
-    requests: Mutex<FxHashMap<(bool, Vec<usize>), Arc<Request>>>,
+    requests: Mutex<FxHashMap<Choice, Arc<Request>>>,
 }
+
+/// Whether a call is a step, and the positions of its outputs.
+type Choice = (bool, Vec<usize>);
 
 impl Program {
     /// Runs `body` once, recording what it declares and computes. The error is its first mistake, with the line.
@@ -180,7 +182,7 @@ impl Program {
     fn request(&self, names: &[&str], is_step: bool) -> Result<Arc<Request>> {
         let Inner { ir, outputs, checks, assigns, rewrites, requests, .. } = &*self.0;
         let positions = names.iter().map(|name| self.position(name)).collect::<Result<Vec<usize>>>()?;
-        let make = |(_, positions): &(bool, Vec<usize>)| {
+        let make = |(_, positions): &Choice| {
             let mut results: Vec<Wanted> = positions.iter().map(|&at| outputs[at].clone()).collect();
             if is_step {
                 let next = |&(leaf, node): &(LeafId, NodeId)| Wanted {

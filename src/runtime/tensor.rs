@@ -203,7 +203,10 @@ impl Tensor {
             Some((row, id)) => {
                 Err(Error::input(format!("row {row} has the id {id}, but ids are from 0 to {}", bound - 1)))
             }
-            None => Ok(*lock(&self.0.ids_below) = least_bound(bytes)),
+            None => {
+                *lock(&self.0.ids_below) = least_bound(bytes);
+                Ok(())
+            }
         })?
     }
 
