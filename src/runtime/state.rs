@@ -9,6 +9,19 @@ use std::sync::Arc;
 /// Parameters, buffers and optimiser slots by name, with the seed and the number of steps taken.
 ///
 /// Tensors never change, so a clone is a cheap snapshot. Any program that declares the same names can run with it.
+///
+/// ```
+/// # use sunstar::*;
+/// let program = Program::trace(|t| t.output("y", t.input("x", [3]).linear(t / "lin", 2)))?;
+/// let mut state = program.init(&Device::cpu(), 0)?;
+/// let weights: usize = state.params().map(|(_, tensor)| tensor.shape().iter().product::<usize>()).sum();
+/// assert_eq!(weights, 8);
+///
+/// let before = state.clone();
+/// state.set("lin.bias", &Tensor::new(state.device(), [2], &[5.0f32, 5.0])?)?;
+/// assert_ne!(before.get("lin.bias")?.to_vec::<f32>()?, [5.0, 5.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct State {
     pub(super) device: Device,
@@ -21,6 +34,16 @@ impl State {
     /// The names of all parameters, buffers and slots, sorted.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.entries.keys().map(String::as_str)
+    }
+
+    /// The trained weights, sorted by name.
+    pub fn params(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.of_kind(Kept::Param)
+    }
+
+    /// What is saved with the weights but not trained, such as running means, sorted by name.
+    pub fn buffers(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.of_kind(Kept::Buffer)
     }
 
     /// A parameter, buffer or slot.
@@ -55,6 +78,10 @@ impl State {
     /// How many steps have been taken.
     pub fn steps(&self) -> u64 {
         self.steps
+    }
+
+    fn of_kind(&self, kind: Kept) -> impl Iterator<Item = (&str, &Tensor)> {
+        self.entries.iter().filter(move |(_, entry)| entry.0 == kind).map(|(name, entry)| (name.as_str(), &entry.1))
     }
 
     /// What a part of the state is before any step. `None` for an input.
