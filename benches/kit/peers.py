@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch_geometric import nn, utils  # type: ignore[import-untyped]
+from torch_geometric import nn, utils
 
 FEATURES, CLASSES = 64, 16
 WARM_UP, TIMED = 3, 10
@@ -83,17 +83,14 @@ def epoch_ms(model: str, graph: Tensor, x: Tensor, targets: Tensor) -> float:
         loss = functional.cross_entropy(logits, targets)
         torch.autograd.backward(loss)
         optimizer.step()
-        return loss.item()  # This waits for the whole step.
+        return float(loss.item())  # This waits for the whole step.
 
     return median(partial(wall_ms, epoch))
 
 
 def measure(path: Path, device: str, widths: list[int]) -> dict[str, float]:
     with np.load(path) as file:
-        edges, x, y, mask = (
-            torch.from_numpy(file[key]).to(device)
-            for key in ("edge_index", "x", "y", "train_mask")
-        )
+        edges, x, y, mask = (torch.from_numpy(file[key]).to(device) for key in ("edge_index", "x", "y", "train_mask"))
     vertices, targets = len(x), y.masked_fill(~mask, -100)
     matrix = adjacency(edges, x.new_ones(edges.shape[1]), vertices)
     clock = event_ms if device == "cuda" else wall_ms

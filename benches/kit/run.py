@@ -103,9 +103,7 @@ def run_sanitizers(runner: Runner) -> None:
     sanitizer = shutil.which("compute-sanitizer") or toolkit / "bin/compute-sanitizer"
     subset = {
         "GAT": program("sunstar", "train --device cuda --model gat --epochs 3"),
-        "ablation": program(
-            "ablation", "--generate 500 8000 --widths 1,6,100 --layer-widths 48"
-        ),
+        "ablation": program("ablation", "--generate 500 8000 --widths 1,6,100 --layer-widths 48"),
     }
     with ThreadPoolExecutor() as pool:
         for tool in ("memcheck", "racecheck"):
