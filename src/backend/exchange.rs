@@ -76,7 +76,7 @@ unsafe fn exchange<E: Engine>(
     let mut tables = Vec::new();
     for (ends, words) in all.iter().zip(&mut staged) {
         let (bytes, (operand, length)) = (&mut bytemuck::cast_slice_mut(words)[..ends.longer()], ends.operand);
-        engine.download(operand, &mut |read| bytes[..length].copy_from_slice(&read[..length]))?;
+        engine.fetch(operand, &mut bytes[..length])?;
         let (own, halo) = bytes.split_at_mut(ends.shorter());
         tables.push(ends.traffic(own, halo));
     }

@@ -27,7 +27,13 @@ pub(super) trait Engine: Backend + Sized + 'static {
     /// Where kernels find these indices, for as long as they live.
     fn address_of(&self, indices: &Indices) -> Result<u64>;
 
-    /// Copies bytes from the host to the start of `memory`. A device that uses the host's memory is never asked.
+    /// Copies the start of `memory` to the host. A device that uses the host's memory is never asked.
+    #[cfg(feature = "mpi")]
+    fn fetch(&self, _memory: &Memory, _bytes: &mut [u8]) -> Result<()> {
+        Err(Error::internal("host memory was staged"))
+    }
+
+    /// The other way: copies bytes from the host to the start of `memory`.
     ///
     /// # Safety
     /// Nobody else may be reading `memory`.

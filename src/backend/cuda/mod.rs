@@ -106,26 +106,36 @@ impl Cuda {
     /// Copies bytes to the GPU, with zeros after them up to a multiple of `unit`.
     fn copy_in(&self, bytes: &[u8], unit: usize) -> Result<Memory> {
         let memory = self.pool.allocate(bytes.len().next_multiple_of(unit))?;
+        if let padding @ 1.. = memory.len() - bytes.len() {
+            let (_stream, end) = (self.stream()?, memory.address() + bytes.len() as u64);
+            // SAFETY: the padding lies within the memory.
+            check(unsafe { sys::cuMemsetD8Async(end, 0, padding, self.context.stream.0) }, "pad an array")?;
+        }
         self.copy_to(&memory, bytes).map(|()| memory)
     }
 
+    /// Fills the start of `memory`, and leaves the rest as it is.
     fn copy_to(&self, memory: &Memory, bytes: &[u8]) -> Result<()> {
         assert!(memory.is_reachable_from(&self.pool) && bytes.len() <= memory.len());
-        if !bytes.is_empty() {
-            let _stream = self.stream()?;
-            if let padding @ 1.. = memory.len() - bytes.len() {
-                let end = memory.address() + bytes.len() as u64;
-                // SAFETY: the padding lies within the memory.
-                check(unsafe { sys::cuMemsetD8Async(end, 0, padding, self.context.stream.0) }, "pad an array")?;
-            }
-            // SAFETY: both sides have `bytes.len()` bytes, and the copy ends before the slice is given back.
-            let copied = unsafe {
-                sys::cuMemcpyHtoDAsync_v2(memory.address(), bytes.as_ptr().cast(), bytes.len(), self.context.stream.0)
-            };
-            check(copied, "copy to the GPU")?;
-            self.context.synchronize()?;
+        if bytes.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let (_stream, from) = (self.stream()?, bytes.as_ptr().cast());
+        // SAFETY: both sides have `bytes.len()` bytes, and the copy ends before the slice is given back.
+        let copied = unsafe { sys::cuMemcpyHtoDAsync_v2(memory.address(), from, bytes.len(), self.context.stream.0) };
+        check(copied, "copy to the GPU").and_then(|()| self.context.synchronize())
+    }
+
+    /// Fills `bytes` from the start of `memory`.
+    fn copy_from(&self, memory: &Memory, bytes: &mut [u8]) -> Result<()> {
+        assert!(memory.is_reachable_from(&self.pool) && bytes.len() <= memory.len());
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let (_stream, to) = (self.stream()?, bytes.as_mut_ptr().cast());
+        // SAFETY: both sides have `bytes.len()` bytes, and the copy ends before the slice is given back.
+        let copied = unsafe { sys::cuMemcpyDtoHAsync_v2(to, memory.address(), bytes.len(), self.context.stream.0) };
+        check(copied, "copy from the GPU").and_then(|()| self.context.synchronize())
     }
 
     /// # Safety
@@ -232,24 +242,9 @@ impl Backend for Cuda {
     }
 
     fn download(&self, memory: &Memory, read: &mut dyn FnMut(&[u8])) -> Result<()> {
-        assert!(memory.is_reachable_from(&self.pool));
         let mut staged = vec![0u64; memory.len().div_ceil(8)];
-        if memory.len() > 0 {
-            let _stream = self.stream()?;
-            // SAFETY: both sides have `memory.len()` bytes, and the copy ends before they are read.
-            let copied = unsafe {
-                sys::cuMemcpyDtoHAsync_v2(
-                    staged.as_mut_ptr().cast(),
-                    memory.address(),
-                    memory.len(),
-                    self.context.stream.0,
-                )
-            };
-            check(copied, "copy from the GPU")?;
-            self.context.synchronize()?;
-        }
-        read(&bytemuck::cast_slice(&staged)[..memory.len()]);
-        Ok(())
+        let staged = &mut bytemuck::cast_slice_mut(&mut staged)[..memory.len()];
+        self.copy_from(memory, staged).map(|()| read(staged))
     }
 
     fn take_rows(&self, table: &Memory, row_bytes: usize, rows: &[usize]) -> Result<Memory> {
@@ -300,6 +295,11 @@ impl Engine for Cuda {
         Ok(indices
             .copy_on(self.serial, || self.copy_in(bytemuck::cast_slice(indices), CudaLayout::INDEX_PIECE))?
             .address())
+    }
+
+    #[cfg(feature = "mpi")]
+    fn fetch(&self, memory: &Memory, bytes: &mut [u8]) -> Result<()> {
+        self.copy_from(memory, bytes)
     }
 
     #[cfg(feature = "mpi")]
