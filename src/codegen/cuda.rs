@@ -155,6 +155,13 @@ impl CudaKernel {
             "const int lane = within % {threads}, walker = within / {threads} % {walkers}, h = within / {};",
             threads * walkers
         );
+        if kernel.instrs.iter().any(|each| matches!(each.instr, Instr::Keep { .. })) {
+            // NVRTC would load the key again for each edge.
+            let key = printer.arg(Arg::Key);
+            emit!(printer, "const uint2 halves = *(const uint2 *){key};");
+            printer.line("const u32 key[2] = {halves.x, halves.y};");
+            emit!(printer, "{key} = key;");
+        }
         match kernel.domain {
             Domain::Rows(_) => {
                 printer.line("const u32 own = item;");
