@@ -11,6 +11,8 @@ use crate::schedule::{Class, Domain, Frame, Instr, InstrId, Kernel, Place, RowId
 use std::collections::{BTreeMap, BTreeSet};
 
 const WARP: usize = 32;
+/// The bytes in which a GPU fetches memory.
+const SECTOR: usize = 32;
 /// The most vectors of a row that one thread keeps in registers.
 const MAX_HELD: usize = 8;
 /// The registers that one thread spends on loads in flight, and the most edges that it loads at once.
@@ -50,11 +52,11 @@ impl CudaLayout {
         let lanes =
             [4, 2, 1].into_iter().find(|lanes| *lanes <= most && frame.width.is_multiple_of(*lanes)).unwrap_or(1);
         let vectors = frame.width / lanes;
+        let idle = |threads: usize| vectors.next_multiple_of(threads) as f64 / vectors as f64;
         let threads = match kernel.reduces_across() {
             // Shuffles need a power of two. Of those, the most threads that leave few lanes idle, but with two vectors
             // each if a head is wide. The width alone decides, so that each kernel sums a head in the same order.
             true => {
-                let idle = |threads: usize| vectors.next_multiple_of(threads) as f64 / vectors as f64;
                 let options = (0..=WARP.ilog2())
                     .rev()
                     .map(|log| 1 << log)
@@ -66,9 +68,13 @@ impl CudaLayout {
                     .or(options.min_by(|a, b| idle(*a).total_cmp(&idle(*b))))
                     .unwrap_or(WARP)
             }
-            // Each warp of an item repeats its row numbers and its narrow arithmetic.
-            false if kernel.walks_groups(ir) && frame.heads * vectors > WARP && vectors.is_multiple_of(4) => {
-                vectors / 2
+            // Each warp of an item repeats its row numbers and its narrow arithmetic, so a wide item takes half as many.
+            // Warps that share a ragged row would share its sectors too: there one warp is worth some idle lanes.
+            false if kernel.walks_groups(ir) => {
+                let is_ragged = frame.heads == 1 && !(frame.width * ir.declared.real.size()).is_multiple_of(SECTOR);
+                let fits = |&threads: &usize| is_ragged && idle(threads) <= 1.4 && frame.width <= MAX_HELD * threads;
+                let is_halved = frame.heads * vectors > WARP && vectors.is_multiple_of(4);
+                [WARP, WARP / 2].into_iter().find(fits).unwrap_or(if is_halved { vectors / 2 } else { vectors })
             }
             false => vectors,
         };

@@ -41,16 +41,19 @@ pub enum Layer {
 
 impl Layer {
     /// Those that the kernels are tuned for.
-    pub const TUNED: [Self; 14] = [
+    pub const TUNED: [Self; 17] = [
         Self::Gcn(16),
         Self::Gcn(32),
+        Self::Gcn(47),
         Self::Gcn(64),
         Self::Gcn(100),
         Self::Gcn(128),
+        Self::Gcn(250),
         Self::Gcn(256),
         Self::Gat(1, 16),
         Self::Gat(2, 8),
         Self::Gat(4, 8),
+        Self::Gat(1, 47),
         Self::Gat(3, 16),
         Self::Gat(8, 8),
         Self::Gat(8, 16),

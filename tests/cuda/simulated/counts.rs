@@ -1,6 +1,6 @@
 //! The targets that the template is tuned to, forward and backward. docs/gpu.md defines each figure.
 //!
-//! `--nocapture` prints them, and `SUNSTAR_COUNT_GRAPH=FILE` counts on another graph.
+//! `--nocapture` prints them, and `SUNSTAR_COUNT_GRAPH=FILE` holds another graph to the targets, with no exception.
 
 use super::probe;
 use crate::fixtures::{Layer, gpu, turn};
@@ -14,18 +14,15 @@ use sunstar::{Graph, Inputs, Mode};
 const SECTOR: usize = 32;
 /// Sectors, over the least that a sweep needs.
 const TARGET: f64 = 1.15;
-const MISSED: f64 = 1.25;
 
-/// The sweeps that meet the target only after L1, and must not get worse. Each vertex asks again for the layer's bias
-/// and attention vectors, and for a whole sector of each narrow row of its own.
-fn known_misses(layer: Layer) -> &'static [usize] {
-    match layer {
-        Layer::Gcn(100) => &[0],
-        Layer::Gcn(_) => &[],
-        Layer::Gat(3, 16) => &[0, 1, 2],
-        Layer::Gat(..) if layer.width() <= 32 => &[0, 1],
-        Layer::Gat(..) if layer.width() <= 128 => &[0, 2],
-        Layer::Gat(..) => &[2],
+/// What a sweep that is known to miss the target asks for on the generated graph. It must not get worse, and must leave
+/// this list and the table in docs/gpu.md if it is mended.
+fn known_miss(layer: Layer, sweep: usize) -> Option<f64> {
+    match (layer, sweep) {
+        (Layer::Gcn(47), _) => Some([1.204, 1.158][sweep]),
+        (Layer::Gat(1, 47), _) => Some([1.263, 1.313, 1.279][sweep]),
+        (Layer::Gat(3, 16), 2) => Some(1.152),
+        _ => None,
     }
 }
 
@@ -88,9 +85,10 @@ fn least_sectors(source: &str, graph: &Graph) -> f64 {
 
 #[test]
 #[ignore = "needs the simulated GPU"]
-fn sweeps_waste_few_sectors_and_lanes() {
+fn sweeps_waste_no_more_than_is_documented() {
     let _turn = turn();
-    let graph = match std::env::var_os("SUNSTAR_COUNT_GRAPH") {
+    let other = std::env::var_os("SUNSTAR_COUNT_GRAPH");
+    let graph = match &other {
         Some(path) => Reader::new().undirected(true).open(path).unwrap().graph().clone(),
         None => Graph::new(2000, power_law(2000, 30_000, 0)).unwrap(),
     };
@@ -106,9 +104,12 @@ fn sweeps_waste_few_sectors_and_lanes() {
                 100.0 * counts.lane_use(),
                 counts.instructions as f64 / looped.edge_count() as f64,
             );
-            println!("{line}");
-            let most_asked = if known_misses(layer).contains(&sweep) { MISSED } else { TARGET };
-            misses.extend((after_l1 > TARGET || asked > most_asked || counts.lane_use() < 0.8).then_some(line));
+            println!("{line}{}", if asked > TARGET { ": MISSES THE TARGET" } else { "" });
+            let is_as_documented = match known_miss(layer, sweep).filter(|_| other.is_none()) {
+                Some(recorded) => asked > TARGET && asked < recorded + 0.001,
+                None => asked <= TARGET,
+            };
+            misses.extend((!is_as_documented || after_l1 > TARGET || counts.lane_use() < 0.8).then_some(line));
         }
     }
     assert!(misses.is_empty(), "{misses:#?}");
