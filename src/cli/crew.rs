@@ -46,4 +46,16 @@ pub trait Crew {
 
 pub struct Alone;
 
-impl Crew for Alone {}
+impl Crew for Alone {
+    /// A build that cannot join the other processes would repeat their work without a word.
+    #[cfg(not(feature = "mpi"))]
+    fn open(&self, target: &mut Target) -> Result<Device> {
+        let size = |name| std::env::var(name).ok()?.parse::<usize>().ok();
+        if let Some(launched @ 2..) = size("PMI_SIZE").or_else(|| size("OMPI_COMM_WORLD_SIZE")) {
+            super::tell(format_args!(
+                "note: each of the {launched} processes trains alone, as this sunstar was built without `--features mpi`"
+            ));
+        }
+        target.open(0, false)
+    }
+}
