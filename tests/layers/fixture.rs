@@ -28,8 +28,11 @@ impl Array {
 
 pub static EXPECTED: LazyLock<BTreeMap<String, Array>> = LazyLock::new(|| read(&weights("expected")));
 
+/// In the kit for a GPU machine, the fixtures lie beside this program.
 pub fn path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/layers/fixtures").join(name)
+    let beside = std::env::current_exe().unwrap().with_file_name("fixtures");
+    if beside.is_dir() { beside } else { Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/layers/fixtures") }
+        .join(name)
 }
 
 /// The file of a case's `state_dict`.
