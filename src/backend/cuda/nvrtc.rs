@@ -8,6 +8,8 @@ use std::ffi::{CString, c_char};
 
 /// No fused products, so that a recomputed value has the same bits. ptxas logs registers and spills.
 const OPTIONS: [&str; 3] = ["--std=c++17", "--fmad=false", "--ptxas-options=-v"];
+/// ptxas spills a few registers if another block then fits. This stops that, but costs other kernels many registers.
+const NO_SQUEEZING: &str = "--ptxas-options=--minnctapersm=1";
 
 /// What NVRTC makes of a kernel.
 pub(crate) struct Image {
@@ -22,6 +24,10 @@ impl Image {
     pub fn annotated(&self) -> String {
         let log: String = self.log.lines().map(|line| format!("// {line}\n")).collect();
         format!("// cubin: {} bytes\n{log}{}", self.cubin.len(), self.ptx)
+    }
+
+    fn spills(&self) -> bool {
+        self.log.lines().any(|line| line.contains(" bytes spill stores") && !line.contains(" 0 bytes spill stores"))
     }
 }
 
@@ -42,21 +48,24 @@ pub(crate) fn compile_all(sources: &[&str], arch: u32) -> Result<Vec<Image>> {
 pub(super) fn compile(source: &str, arch: u32) -> Result<Image> {
     let target = format!("{:?} {arch}", version()?);
     let entry = cache::folder("cuda")
-        .map(|folder| folder.join(cache::fingerprint(&[&[source, &target], &OPTIONS[..]].concat())));
+        .map(|folder| folder.join(cache::fingerprint(&[&[source, &target, NO_SQUEEZING], &OPTIONS[..]].concat())));
     // An entry is the log, the PTX and the cubin, with a zero byte after each text.
     if let Some(content) = entry.as_deref().and_then(cache::read)
         && let [log, ptx, cubin] = content.splitn(3, |&byte| byte == 0).collect::<Vec<_>>()[..]
     {
         return Ok(Image { cubin: cubin.to_vec(), ptx: text(ptx), log: text(log) });
     }
-    let image = build(source, arch)?;
+    let mut image = build(source, arch, None)?;
+    if image.spills() {
+        image = build(source, arch, Some(NO_SQUEEZING))?;
+    }
     entry
         .iter()
         .for_each(|entry| cache::write(entry, &[image.log.as_bytes(), image.ptx.as_bytes(), &image.cubin].join(&0)));
     Ok(image)
 }
 
-fn build(source: &str, arch: u32) -> Result<Image> {
+fn build(source: &str, arch: u32, extra: Option<&str>) -> Result<Image> {
     let known = architectures()?;
     let Some(&nearest) = known.iter().filter(|&&known| known <= arch).max() else {
         let (major, minor) = version()?;
@@ -70,7 +79,8 @@ fn build(source: &str, arch: u32) -> Result<Image> {
     // For a GPU that NVRTC does not know, the driver finishes the job from PTX.
     let target = format!("--gpu-architecture={}_{nearest}", if nearest == arch { "sm" } else { "compute" });
     let c_string = |text: &str| CString::new(text).map_err(|_| Error::internal("a kernel's source has a zero byte"));
-    let options = OPTIONS.into_iter().chain([target.as_str()]).map(c_string).collect::<Result<Vec<_>>>()?;
+    let options =
+        OPTIONS.into_iter().chain(extra).chain([target.as_str()]).map(c_string).collect::<Result<Vec<_>>>()?;
     let (source, pointers): (_, Vec<*const c_char>) =
         (c_string(source)?, options.iter().map(|option| option.as_ptr()).collect());
     let mut program = Program(std::ptr::null_mut());
