@@ -87,10 +87,11 @@ def program(name: str, flags: str, *paths: Path) -> list[str]:
     return [str(KIT / "bin" / name), *map(str, paths), *flags.split()]
 
 
-def run_tests(runner: Runner, names: list[str]) -> None:
+def run_tests(runner: Runner, names: list[str], limit: float) -> None:
     def run_one(name: str) -> None:
-        command = program(name, "cuda --ignored --skip simulated")
-        stage = runner.run(f"tests: {name}", 120, command)
+        # What is captured would be lost if the stage ran out of time.
+        command = program(name, "cuda --ignored --skip simulated --nocapture")
+        stage = runner.run(f"tests: {name}", limit, command)
         if stage.passed and "ok. 0 passed" in stage.out:
             stage.outcome = "FAILED to find a test"
 
@@ -199,7 +200,8 @@ def main() -> int:
         if is_simulated:
             heading += ["", "**A rehearsal**, on small graphs, with PyG on the CPU."]
         if card.get("works"):
-            run_tests(runner, args.tests)
+            # A rehearsal's benchmarks are short, and its kernels slow.
+            run_tests(runner, args.tests, 360 if is_simulated else 120)
             run_sanitizers(runner)
             speed = run_benchmarks(runner, Path(scratch), is_simulated)
         elif doctor.passed:
