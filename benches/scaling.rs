@@ -1,15 +1,14 @@
-//! The compiler and the runtime at their extremes: huge programs, tiny graphs, added edges and endless new graphs.
+//! The compiler and the runtime at their extremes: huge programs and tiny graphs.
 //!
 //! Prints one JSON object, whose rows each say what was measured.
 
-use serde_json::{Value as Json, json};
+use serde_json::json;
 use std::time::Instant;
 use sunstar::nn::*;
 use sunstar::*;
 
 fn main() -> Result<()> {
     let mut rows = vec![json!(["a kernel or matmul of a GAT step on a tiny graph, microseconds", tiny_step()?])];
-    rows.extend(changing_graphs()?);
     for (name, is_chain) in [("a sum of n terms", false), ("a chain of n steps", true)] {
         for length in [50_000, 500_000] {
             let began = Instant::now();
@@ -64,29 +63,4 @@ fn tiny_step() -> Result<f64> {
     let (launches, began) = (profile.spans().iter().filter(|span| span.bytes.is_some()).count(), Instant::now());
     (0..20_000).try_for_each(|_| program.step(&mut state, &inputs, []).map(drop))?;
     outcome.map(|[]| began.elapsed().as_secs_f64() * 1e6 / 20_000.0 / launches as f64)
-}
-
-/// What the process holds after a few thousand steps on ever new graphs, and after 100,000.
-fn changing_graphs() -> Result<Vec<Json>> {
-    let (program, mut rng, mut held) = (attention()?, fastrand::Rng::with_seed(0), Vec::new());
-    let mut state = program.init(&Device::cpu(), 0)?;
-    for steps in [5_000, 95_000] {
-        for _ in 0..steps {
-            let vertices = rng.usize(1..100);
-            program.step(&mut state, &random_inputs(&mut rng, vertices)?, [])?;
-        }
-        let text = |name: &str| std::fs::read_to_string(format!("/proc/self/{name}")).unwrap_or_default();
-        let resident = text("status")
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok());
-        let files = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
-        held.push([resident.unwrap_or(0), files, text("maps").lines().count()]);
-    }
-    let row = |(at, what): (usize, &str)| {
-        json!([
-            format!("{what} after 5,000 and 100,000 steps on new graphs"),
-            format!("{} and {}", held[0][at], held[1][at])
-        ])
-    };
-    Ok(["resident KiB", "open files", "mappings"].into_iter().enumerate().map(row).collect())
 }

@@ -25,9 +25,10 @@ impl Doctor {
             }
             object[name] = json!({ "works": works, "detail": detail });
         }
-        Ok(if self.json {
-            writeln!(out, "{object}")?
-        })
+        if self.json {
+            writeln!(out, "{object}")?;
+        }
+        Ok(())
     }
 }
 

@@ -21,6 +21,7 @@ const MAX_IN_FLIGHT: usize = 4;
 
 /// `ss_kernel(args..., const uint4 *items, u64 count, u64 merging, State *slots)`, launched with
 /// `count * threads_per_item` threads. A sweep's items are one level of a `WorkList`; a row kernel's are its rows.
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "a plan prints the source on any build"))]
 pub(crate) struct CudaKernel {
     pub source: String,
     pub args: Vec<Arg>,
@@ -44,6 +45,7 @@ pub(crate) struct CudaLayout {
 impl CudaLayout {
     pub const BLOCK: usize = 128;
     /// An array of indices is read in aligned pieces of this many bytes, and must be padded to match.
+    #[cfg(feature = "cuda")]
     pub const INDEX_PIECE: usize = MAX_IN_FLIGHT * size_of::<u32>();
 
     pub fn new(ir: &Ir, kernel: &Kernel) -> Self {

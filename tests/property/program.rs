@@ -105,7 +105,7 @@ impl Recipe {
             let next = b.step(kind, x);
             b.values.extend(next.filter(|(value, _)| value.shape().iter().product::<usize>() <= 2000));
         }
-        let extra = (self.seed % 3 == 0).then(|| b.values[b.values.len() / 2]);
+        let extra = self.seed.is_multiple_of(3).then(|| b.values[b.values.len() / 2]);
         for (number, (value, _)) in b.values.last().into_iter().chain(&extra).enumerate() {
             b.declared.outputs.push(format!("y{number}"));
             t.output(&format!("y{number}"), value.cast(self.dtype));
