@@ -19,6 +19,8 @@ from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs/benchmarks.md"
 Report = dict[str, Any]
@@ -103,7 +105,14 @@ class Bench:
         threads: int = 0,
         **environment: str,
     ) -> Report:
-        shape = ["--model", model, "--hidden", 8 if model.startswith("gat") else 64, "--activation", "relu"]
+        shape = [
+            "--model",
+            model,
+            "--hidden",
+            8 if model in ("gat", "gatv2", "transformer") else 64,
+            "--activation",
+            "relu",
+        ]
         recipe = ["--lr", 0.01, "--weight-decay", 0, "--dropout", dropout, "--epochs", epochs, "--eval-every", 0]
         where = ["--device", "cpu", "--threads", threads or self.args.threads, "--data", self.data(graph), "--json"]
         report = self.run(["target/release/sunstar", "train", *shape, *recipe, *where, *flags], **environment)
@@ -243,6 +252,19 @@ def memory(bench: Bench) -> str:
     )
 
 
+def added_edges(bench: Bench) -> str:
+    """The peak memory that separates arxiv-like from a tenth of its edges."""
+    with np.load(bench.data("arxiv-like")) as file:
+        edges = file["edge_index"]
+        kept = edges.shape[1] // 10
+        np.savez(bench.data("arxiv-thinned"), **dict(file) | {"edge_index": edges[:, :kept]})
+    rows = []
+    for model in ("gat", "gatv2", "transformer"):
+        few, all_ = (bench.ours(model, graph, 2, dropout=0.6)["rss_mib"] for graph in ("arxiv-thinned", "arxiv-like"))
+        rows.append([model, (all_ - few) * 2**20 / (edges.shape[1] - kept)])
+    return table("model, with dropout | bytes for an added edge", rows)
+
+
 def overheads(bench: Bench) -> str:
     rows = []
     with tempfile.TemporaryDirectory() as cache:
@@ -298,7 +320,8 @@ def accuracy(bench: Bench) -> str:
 
 
 PARTS: dict[str, Callable[[Bench], str]] = {
-    part.__name__: part for part in (epochs, kernels, threads, memory, overheads, batches, mapped, accuracy)
+    part.__name__: part
+    for part in (epochs, kernels, threads, memory, added_edges, overheads, batches, mapped, accuracy)
 }
 
 
