@@ -34,7 +34,7 @@ class Case(NamedTuple):
     dropout: float = 0.0
 
 
-ATTENTION = ("pyg", "pyg-compile", "dgl")
+ATTENTION = ("pyg", "dgl")
 SUMS = ("pyg-csr", "dgl")
 CASES = [
     Case("gat", "arxiv-like", 5, ATTENTION),
