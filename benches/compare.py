@@ -230,7 +230,10 @@ def kernels(bench: Bench) -> str:
 def threads(bench: Bench) -> str:
     rows = []
     for model, graph in [("gcn", "arxiv-like"), ("gat", "arxiv-like"), ("gat", "hub")]:
-        one, many = (bench.ours(model, graph, 8, threads=count)["median_ms"] for count in (1, bench.args.threads))
+        rounds = [
+            [bench.ours(model, graph, 8, threads=n)["median_ms"] for n in (1, bench.args.threads)] for _ in range(3)
+        ]
+        one, many = map(statistics.median, zip(*rounds, strict=True))
         rows.append([model, graph, one, many, one / many])
     return table(f"model | graph | 1 thread, ms | {bench.args.threads} threads, ms | ratio", rows)
 

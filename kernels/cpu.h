@@ -84,12 +84,18 @@ SS_INLINE vec ss_abs(vec x) { return (vec)((ivec)x & ~(ivec)ss_splat(-0.0)); }
 SS_INLINE vec ss_relu(vec x) { return ss_greater(ss_splat(0), x); }
 SS_INLINE vec ss_sign(vec x) { return ss_blend(x > 0, ss_splat(1), ss_blend(x < 0, ss_splat(-1), x)); }
 
+// Given the choice, Clang would always go through memory.
+#ifdef __clang__
+#define SS_OR_MEMORY "v"
+#else
+#define SS_OR_MEMORY "vm"
+#endif
 // The compiler fuses no product by itself, so that a recomputed value keeps its bits.
 SS_INLINE vec ss_fma(vec a, vec b, vec c) {
 #if defined(__FMA__) && SS_DOUBLE
-    __asm__("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), "vm"(b));
+    __asm__("vfmadd231pd %2, %1, %0" : "+v"(c) : "v"(a), SS_OR_MEMORY(b));
 #elif defined(__FMA__)
-    __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "vm"(b));
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), SS_OR_MEMORY(b));
 #elif defined(__ARM_FEATURE_FMA) && !SS_DOUBLE
     SS_EACH_LANE(j) c[j] = __builtin_fmaf(a[j], b[j], c[j]);
 #else
@@ -165,7 +171,7 @@ SS_INLINE void ss_store_singles(float *p, int n, fvec x) {
     else if (n == 8) __asm__("vmovups %t1, %0" : "=m"(SS_FLOATS(8, p)) : "v"(x));
     else __builtin_ia32_storeups512_mask(p, x, (1 << n) - 1);
 #elif defined(__AVX512VL__) && SS_LANES == 8
-    else __builtin_ia32_storeups256_mask(p, x, (1 << n) - 1);
+    else __builtin_ia32_storeups256_mask((void *)p, x, (1 << n) - 1);
 #else
     else __builtin_memcpy(p, &x, n * sizeof *p);
 #endif

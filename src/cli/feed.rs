@@ -34,6 +34,11 @@ pub struct Whole {
 /// The features as `dtype`. On the CPU, `f32` features are not copied.
 pub fn features(features: &sunstar::data::Features, dtype: DType, device: &Device) -> Result<Tensor> {
     let stored = Tensor::from_owner(&Device::cpu(), [features.rows(), features.width()], features.clone())?;
+    warn_of_overflow(features, dtype);
+    stored.cast(dtype)?.to(device)
+}
+
+fn warn_of_overflow(features: &sunstar::data::Features, dtype: DType) {
     if dtype == DType::F16
         && let Some(at) = features.as_slice().iter().position(|x| x.abs() >= 65520.0)
     {
@@ -42,7 +47,6 @@ pub fn features(features: &sunstar::data::Features, dtype: DType, device: &Devic
             at / features.width()
         ));
     }
-    stored.cast(dtype)?.to(device)
 }
 
 impl Whole {
@@ -93,6 +97,7 @@ pub struct Sampled {
 impl Sampled {
     pub fn new(model: &Model, data: &Dataset, device: &Device, fanouts: Vec<usize>, batch_size: usize) -> Result<Self> {
         let ((x, y), host, is_gcn) = (data.check_trainable()?, Device::cpu(), model.architecture.model == Kind::Gcn);
+        warn_of_overflow(x, model.dtype);
         let graph = if is_gcn { data.graph().with_self_loops()? } else { data.graph().clone() };
         let mut degrees = vec![0; graph.destination_count()];
         graph.edges().for_each(|(_, destination)| degrees[destination] += 1);

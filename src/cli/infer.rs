@@ -4,7 +4,7 @@ use super::feed::{argmax, features};
 use super::model::{Architecture, Model};
 use super::source::Source;
 use super::target::{Target, kind_of};
-use super::{Outcome, check_writable};
+use super::{Outcome, outputs, tell, wrong_flags};
 use serde_json::json;
 use std::io::Write;
 use std::path::PathBuf;
@@ -32,11 +32,10 @@ pub struct Infer {
 
 impl Infer {
     pub fn run(self, out: &mut dyn Write) -> Outcome {
-        check_writable(&self.out)?;
-        if self.out.canonicalize().is_ok_and(|out| {
-            self.source.data.iter().chain([&self.weights]).any(|read| read.canonicalize().is_ok_and(|read| read == out))
-        }) {
-            return Err(format!("--out would replace {}, which is an input", self.out.display()).into());
+        outputs::check([&self.out], self.source.paths().chain([&self.weights]))?;
+        let extension = self.out.extension().unwrap_or_default().to_ascii_lowercase();
+        if ["gz", "zip", "npz", "tsv", "txt", "json"].iter().any(|other| extension == *other) {
+            wrong_flags("--out is written as an .npy or a .csv, and names another format");
         }
         let (device, data) = (self.target.open(0, false)?, self.source.load()?);
         let x = data.features().ok_or("this data has no features; give them with --vertices or --features")?;
@@ -54,14 +53,16 @@ impl Infer {
             );
         }
 
-        if self.out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("csv")) {
-            let names = if data.classes() == classes {
-                data.class_names().to_vec()
+        if extension == "csv" {
+            // Weights hold no names, so these are known only if this data has as many classes.
+            let (heading, names) = if data.classes() == classes {
+                ("prediction", data.class_names().to_vec())
             } else {
-                (0..classes).map(|class| class.to_string()).collect()
+                tell("note: this data lacks some classes, so they are numbered from 0 in the training data's order");
+                ("class_index", (0..classes).map(|class| class.to_string()).collect())
             };
             let columns: Vec<String> =
-                ["prediction".into()].into_iter().chain(names.iter().map(|name| format!("logit_{name}"))).collect();
+                [heading.into()].into_iter().chain(names.iter().map(|name| format!("logit_{name}"))).collect();
             let cells = |row: &[f32]| {
                 [names[argmax(row)].clone()].into_iter().chain(row.iter().map(f32::to_string)).collect::<Vec<_>>()
             };

@@ -1,7 +1,8 @@
 //! Keeps a run from being lost: checkpoints, the best weights so far, and stopping cleanly on a signal.
 
 use super::model::{BEST, BEST_SCORE};
-use super::{Outcome, check_writable};
+use super::source::Source;
+use super::{Outcome, outputs, tell};
 use clap::value_parser;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -43,22 +44,15 @@ pub struct Keeper {
 
 impl Keeper {
     /// Finds out now, and not after the run, that a file cannot be written.
-    pub fn check_paths(&self) -> Outcome {
-        self.save
-            .iter()
-            .chain(&self.checkpoint)
-            .filter(|_| !self.is_silent)
-            .try_for_each(|path| check_writable(path))?;
-        if self.save.is_some() && self.save == self.checkpoint {
-            return Err("--save and --checkpoint name the same file, and one would replace the other".into());
-        }
-        Ok(())
+    pub fn check_paths(&self, source: &Source) -> Outcome {
+        outputs::check(self.save.iter().chain(&self.checkpoint).filter(|_| !self.is_silent), source.paths())
     }
 
-    /// Loads what the run starts from, and listens for Ctrl-C.
-    pub fn start(&self, state: &mut State) -> Outcome {
+    /// Loads what a run of `steps` starts from, and listens for Ctrl-C.
+    pub fn start(&self, state: &mut State, steps: u64) -> Outcome {
         if let Some(path) = self.checkpoint.as_ref().filter(|_| self.resume) {
             state.load(path)?;
+            tell(format_args!("resuming at step {} of {steps}", state.steps()));
         } else if let Some(path) = &self.init {
             state.load_weights(path)?;
         }
@@ -100,7 +94,7 @@ impl Keeper {
         state.set(BEST_SCORE, &Tensor::new(now.device(), [2], &[accuracy as f32, epoch as f32])?)
     }
 
-    pub fn after_epoch(&mut self, state: &State, epoch: u64) -> Result<()> {
+    pub fn after_epoch(&mut self, state: &State, epoch: u64) -> Outcome {
         let is_due = match self.checkpoint_every {
             Some(every) => epoch.is_multiple_of(every),
             None => self.next_checkpoint.is_none_or(|next| Instant::now() >= next),
@@ -108,22 +102,51 @@ impl Keeper {
         if is_due { self.write_checkpoint(state) } else { Ok(()) }
     }
 
-    /// Writes the last checkpoint, puts the best weights back, and saves them.
-    pub fn finish(&mut self, state: &mut State) -> Result<()> {
-        self.write_checkpoint(state)?;
+    /// Puts the best weights back, and saves them.
+    pub fn finish(&mut self, state: &mut State) -> Outcome {
         if self.best(state)?.is_some() {
             let last = state.clone();
             last.names()
                 .filter_map(|slot| Some((slot, slot.strip_prefix(BEST)?)))
                 .try_for_each(|(slot, name)| state.set(name, last.get(slot)?))?;
         }
-        self.save.iter().filter(|_| !self.is_silent).try_for_each(|path| state.save(path))
+        check_finite(state)?;
+        Ok(self.save.iter().filter(|_| !self.is_silent).try_for_each(|path| state.save(path))?)
     }
 
-    fn write_checkpoint(&mut self, state: &State) -> Result<()> {
+    pub fn write_checkpoint(&mut self, state: &State) -> Outcome {
+        let Some(path) = self.checkpoint.as_ref().filter(|_| !self.is_silent) else { return Ok(()) };
         let began = Instant::now();
-        self.checkpoint.iter().filter(|_| !self.is_silent).try_for_each(|path| state.checkpoint(path))?;
+        check_finite(state)?;
+        // Whoever forgets --resume should not lose the earlier run.
+        if self.next_checkpoint.is_none()
+            && !self.resume
+            && path.metadata().is_ok_and(|old| old.is_file() && old.len() > 0)
+        {
+            let mut kept = path.clone().into_os_string();
+            kept.push(".old");
+            let old = path.canonicalize()?;
+            _ = std::fs::remove_file(&kept);
+            let linked = std::fs::hard_link(&old, &kept).or_else(|_| std::fs::copy(&old, &kept).map(drop));
+            linked.map_err(|cause| format!("cannot write {}: {cause}", kept.display()))?;
+            tell(format_args!("note: without --resume this is a new run; the earlier one is now {}", kept.display()));
+        }
+        state.checkpoint(path)?;
         self.next_checkpoint = Some(Instant::now() + LEAST_INTERVAL.max(began.elapsed() * 20));
         Ok(())
     }
+}
+
+/// A finite loss can have a gradient that is not, and such a state must not replace a good file.
+fn check_finite(state: &State) -> Outcome {
+    for name in state.names() {
+        if let Some(number) = state.get(name)?.to_vec::<f64>()?.into_iter().find(|number| !number.is_finite()) {
+            let steps = state.steps();
+            return Err(format!(
+                "{name:?} holds {number} after step {steps}, and is not saved\nhelp: try a lower --lr"
+            )
+            .into());
+        }
+    }
+    Ok(())
 }

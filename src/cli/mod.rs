@@ -8,6 +8,7 @@ mod infer;
 mod inspect;
 mod keeper;
 mod model;
+mod outputs;
 mod partition;
 mod profile;
 #[cfg(feature = "mpi")]
@@ -18,7 +19,6 @@ mod train;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -32,7 +32,9 @@ const INTERRUPTED: u8 = 130;
 static QUIET: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, thiserror::Error)]
-#[error("stopped after {steps} steps; --checkpoint and --save, if given, hold the run so far")]
+#[error(
+    "stopped after {steps} steps; --checkpoint and --save, if given, hold the run so far, and --resume goes on from the checkpoint"
+)]
 struct Interrupted {
     steps: u64,
 }
@@ -95,17 +97,6 @@ fn conclude(outcome: Outcome, out: &mut dyn Write) -> ExitCode {
 /// Ends as the parser does for flags that do not go together.
 fn wrong_flags(message: &str) -> ! {
     Cli::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit()
-}
-
-/// Refuses a path that could not be written, before any work is spent on its content.
-fn check_writable(path: &Path) -> Outcome {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let cause = match path.metadata() {
-        Ok(existing) if existing.is_dir() => Some("it is a folder".into()),
-        Ok(existing) if !existing.is_file() => None,
-        _ => tempfile::tempfile_in(folder).err().map(|cause| cause.kind().to_string()),
-    };
-    cause.map_or(Ok(()), |cause| Err(format!("cannot write {}: {cause}", path.display()).into()))
 }
 
 fn fail(error: impl std::fmt::Display) -> ExitCode {

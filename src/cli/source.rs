@@ -96,6 +96,11 @@ impl Source {
         data.inspect(|data| data.notes().iter().for_each(|note| tell(format_args!("note: {note}"))))
     }
 
+    /// The paths that were named.
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.data, &self.vertices, &self.features].into_iter().flatten()
+    }
+
     /// Whether any flag says how to read the data.
     #[cfg(feature = "mpi")]
     pub fn has_options(&self) -> bool {

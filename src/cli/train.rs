@@ -85,7 +85,7 @@ impl Train {
             return Err("--fanout samples batches in one process, and cannot train across ranks".into());
         }
         self.keeper.is_silent = !crew.leads();
-        self.keeper.check_paths()?;
+        self.keeper.check_paths(&self.source)?;
         let device = crew.open(&mut self.target)?;
         let Some(folder) = self.profile.clone().filter(|_| crew.leads()) else { return self.train(crew, &device, out) };
         std::fs::create_dir_all(&folder).map_err(|cause| format!("cannot make {}: {cause}", folder.display()))?;
@@ -135,8 +135,15 @@ impl Train {
             return Err("--patience needs validation vertices, and this data has none".into());
         }
         let mut state = job.program.init(device, self.seed)?;
-        self.keeper.start(&mut state)?;
+        let per_epoch = job.feed.steps_per_epoch();
+        self.keeper.start(&mut state, u64::from(self.epochs) * per_epoch)?;
         let history = self.epochs(crew, &job, &mut state)?;
+        self.keeper.write_checkpoint(&state)?;
+        // The epochs since the last evaluation get their chance, which a resumed run must not know of.
+        if self.keeper.patience.is_some() && !history.was_interrupted {
+            let (epoch, [val, _]) = (state.steps() / per_epoch, job.feed.accuracy(&state)?);
+            self.keeper.judge(&mut state, epoch, val)?;
+        }
         self.keeper.finish(&mut state)?;
         if history.was_interrupted {
             return Err(Interrupted { steps: state.steps() }.into());
@@ -197,9 +204,11 @@ impl Train {
         let bar = bar.with_style(style).with_position(steps.start);
         let eval_every = self.eval_every.unwrap_or(if self.keeper.patience.is_some() { 1 } else { 20 });
         let (mut loss, mut seen, mut began) = (0.0, 0.0, Instant::now());
-        while state.steps() < steps.end
-            && !crew.any(self.keeper.is_out_of_patience(state, state.steps() / per_epoch)?)?
-        {
+        while state.steps() < steps.end {
+            let was_judged = state.steps().is_multiple_of(per_epoch.saturating_mul(eval_every));
+            if crew.any(was_judged && self.keeper.is_out_of_patience(state, state.steps() / per_epoch)?)? {
+                break;
+            }
             history.was_interrupted = crew.any(self.keeper.is_interrupted())?;
             let Some(batch) = batches.next().filter(|_| !history.was_interrupted).transpose()? else { break };
             loss += crew.step(&mut || program.step(state, &batch.inputs, "loss")?.scalar())? * batch.share;

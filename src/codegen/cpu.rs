@@ -65,7 +65,9 @@ impl CpuKernel {
 
 /// The one kernel that does all matrix products of `real`s. It has the same entry point as the others.
 pub(crate) fn gemm_source(real: DType, vector_bytes: usize) -> String {
-    prelude(real, vector_bytes / real.size(), 1) + include_str!("../../kernels/gemm.c")
+    prelude(real, vector_bytes / real.size(), 1)
+        + include_str!("../../kernels/gemm_dense.h")
+        + include_str!("../../kernels/gemm.c")
 }
 
 fn prelude(real: DType, lanes: usize, group: usize) -> String {

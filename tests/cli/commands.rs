@@ -46,6 +46,22 @@ fn infer_gives_the_logits_that_training_scored() {
 }
 
 #[test]
+fn class_numbers_are_not_passed_off_as_labels() {
+    let folder = Folder::new();
+    let rows = |label: bool| {
+        (0..10).map(move |id| format!("{id},{}.5{}\n", id % 2, ["", ",1", ",2"][usize::from(label) * (1 + id % 2)]))
+    };
+    std::fs::write(folder.path("edges.csv"), "source,target\n0,2\n1,3\n").unwrap();
+    std::fs::write(folder.path("known.csv"), format!("id,x,label\n{}", rows(true).collect::<String>())).unwrap();
+    std::fs::write(folder.path("new.csv"), format!("id,x\n{}", rows(false).collect::<String>())).unwrap();
+    folder.stdout("train --epochs 0 --data edges.csv --vertices known.csv --save weights");
+    for (table, heading) in [("known", ",prediction,logit_1,logit_2"), ("new", ",class_index,logit_0,logit_1")] {
+        folder.stdout(&format!("infer --weights weights --data edges.csv --vertices {table}.csv --out out.csv"));
+        assert!(folder.text("out.csv").contains(heading), "{}", folder.text("out.csv"));
+    }
+}
+
+#[test]
 fn explain_prints_each_stage() {
     let folder = Folder::new();
     let marks =
@@ -80,6 +96,7 @@ fn wrong_flags_are_status_2() {
         ("train --lr nan", "a finite number"),
         ("train --threads 0", "--threads"),
         ("train --fanout 10", "each of the 2 layers"),
+        ("infer --weights w --out logits.csv.gz", "names another format"),
         ("train --resume", "--checkpoint"),
         ("train --patience 3 --eval-every 0", "--patience needs evaluations"),
     ];
@@ -98,7 +115,12 @@ fn bad_input_is_status_1_and_writes_nothing() {
         ("train --init weights --hidden 5 --save out", "convs.0.bias...[16] in the file...[5] in the model"),
         ("train --checkpoint out --resume", "out"),
         ("infer --weights weights --model gat --out out", "weights: ...convs.0."),
-        ("infer --weights weights --out ./weights", "would replace"),
+        ("infer --weights weights --out ./weights", "would replace an input"),
+        ("infer --weights absent --data absent --vertices weights --out weights", "would replace an input"),
+        ("train --data ./weights --save weights", "would replace an input"),
+        ("train --save out --checkpoint ./out", "would replace another output"),
+        ("train --epochs 1 --lr 1e39 --save out", "after step 1, and is not saved"),
+        ("train --epochs 1 --lr 1e39 --checkpoint weights --resume", "is not saved"),
     ];
     for (line, message) in cases {
         failed(&folder.run(line), 1, message);

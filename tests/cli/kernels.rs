@@ -76,6 +76,14 @@ fn a_compiler_that_fails_is_named() {
 }
 
 #[test]
+#[ignore = "needs Clang, which .ci/run installs"]
+fn clang_gives_what_the_default_compiler_does() {
+    let (folder, line) = (Folder::new(), "train --model gatv2 --epochs 3 --json");
+    let with_clang = folder.command(line).env("SUNSTAR_CC", "clang").output().unwrap();
+    assert_same_losses(&json(&with_clang), &json(&folder.run(line)), 1e-5);
+}
+
+#[test]
 fn the_baseline_level_agrees_with_the_best() {
     let (folder, line) = (Folder::new(), "train --model gat --heads 3 --hidden 5 --epochs 3 --json");
     let at = |level: &str| folder.command(line).env("SUNSTAR_CPU", level).output().unwrap();

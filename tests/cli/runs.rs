@@ -83,6 +83,22 @@ fn a_full_disk_leaves_the_last_good_file() {
 }
 
 #[test]
+fn a_new_run_keeps_the_earlier_checkpoint() {
+    let folder = Folder::new();
+    folder.stdout("train --epochs 5 --checkpoint run");
+    let earlier = folder.read("run");
+    folder.stdout("train --epochs 2 --checkpoint run --checkpoint-every 1");
+    assert!(folder.read("run.old") == earlier && folder.read("run") != earlier);
+}
+
+#[test]
+fn patience_waits_for_an_evaluation() {
+    // The accuracy rises all through these epochs.
+    let report = Folder::new().json("train --patience 3 --eval-every 20 --epochs 47");
+    assert_eq!((numbers(&report["loss"]).len(), report["best_epoch"].as_u64()), (47, Some(47)));
+}
+
+#[test]
 fn patience_stops_early_with_the_best_weights() {
     let folder = Folder::new();
     let report = folder.json("train --patience 30 --epochs 1000 --save best");

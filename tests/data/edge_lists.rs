@@ -161,3 +161,11 @@ fn undirected_merges_duplicates_and_keeps_relations_apart() {
     check(&undirected, "a r b\nb s a\nb r a\n", "a>b:r a>b:s b>a:r b>a:s");
     check(&Reader::new().no_self_loops(true), "1 0 2\n2 2 3\n0 1 5\n", "1>0=2 0>1=5");
 }
+
+#[test]
+fn doubtful_first_rows_are_noted() {
+    let open = |text| read(&Reader::new(), text).unwrap();
+    assert!(has_note(&open("0,1\n1,2\n2,0\n"), "if pandas wrote it, pass --header yes"));
+    assert!(has_note(&open("payee,payer\n1,2\n2,0\n"), "lead from \"payee\" to \"payer\""));
+    assert_eq!(described(&open("receiver,sender\n1,2\n")), "2>1");
+}

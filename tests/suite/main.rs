@@ -9,6 +9,7 @@ mod inputs;
 mod misuse;
 mod operators;
 mod sampling;
+mod sparse;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;

@@ -113,7 +113,10 @@ fn obtain(processor: &Processor, compiler: &Result<PathBuf>, source: &str) -> Re
             let mut entries: Vec<PathBuf> =
                 folder.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path()).collect();
             entries.sort();
-            return entries.iter().find_map(|entry| cached(entry)).ok_or_else(|| missing.clone());
+            return entries.iter().find_map(|entry| cached(entry)).ok_or_else(|| {
+                let cache = cache::folder("cpu").unwrap_or_default();
+                Error::device(format!("a kernel for {} is not in {}, and {missing}", processor.name, cache.display()))
+            });
         }
     };
     let stamp = compiler.metadata().map(|file| (file.len(), file.modified().ok())).ok();

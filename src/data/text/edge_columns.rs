@@ -47,7 +47,13 @@ impl EdgeColumns {
             (Some(source), Some(target), ..) => with_ends([source, target]),
             (None, None, Some(ends), _) => with_ends(ends),
             (Some(source), None, _, &[target]) | (None, Some(target), _, &[source]) => with_ends([source, target]),
-            (None, None, _, &[source, target]) => with_ends([source, target]),
+            (None, None, _, &[source, target]) => {
+                let (file, [from, to]) = (entry.path().display(), [source, target].map(|end| table.shown([end])));
+                let note =
+                    format!("{file}: edges are taken to lead from {from} to {to}; --source-column says otherwise");
+                notes.extend(table.layout.header.is_some().then_some(note));
+                with_ends([source, target])
+            }
             (None, None, _, &[source, target, _, ..]) if said_weight && weight.is_none() && !of_triples => {
                 with_ends([source, target])
             }

@@ -30,6 +30,14 @@ pub fn read(files: &[(&Entry, Option<Split>)], options: &Reader, vertices: Optio
             table.refuse_doubtful_comment()?;
             continue;
         }
+        let layout = &table.layout;
+        let may_be_pandas = layout.separator == b',' && layout.header.is_none() && options.header.is_none();
+        if may_be_pandas && layout.sample[0].1.iter().eq(["0", "1"]) {
+            let file = entry.path().display();
+            list.notes.push(format!(
+                "{file}: the first row, 0,1, is taken as an edge; if pandas wrote it, pass --header yes"
+            ));
+        }
         let columns = match first {
             Some((columns, width)) if table.layout.header.is_none() && table.width() == width => columns,
             _ => EdgeColumns::of(&table, options, split.is_some(), &mut list.notes)?,

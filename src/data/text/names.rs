@@ -13,6 +13,8 @@ pub const ENDS: &[(&str, &str)] = &[
     ("head", "tail"),
     ("subject", "object"),
     ("origin", "destination"),
+    ("sender", "receiver"),
+    ("sender", "recipient"),
     ("citing", "cited"),
     ("startid", "endid"),
     ("id1", "id2"),
