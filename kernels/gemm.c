@@ -6,7 +6,7 @@ typedef struct { const real *at; i64 rows, columns, pitch; } Table;
 #define SPARSITY 24
 // The rows that are looked at to judge a table, and how far ahead rows are fetched.
 #define SAMPLED_ROWS 16
-#define ROWS_AHEAD 8
+#define ROWS_AHEAD 16
 // The columns whose zeros are one word of bits, and the vectors of the other operand that are handled at a time.
 #define WORD 64
 #define VECTORS (COLUMNS / SS_LANES)
@@ -54,7 +54,7 @@ static __attribute__((noinline)) vec load_some(const real *p, i64 count) { retur
 #define EACH_NONZERO(s, row, term, terms, ...)                                                         \
     for (i64 word = 0; word < terms; word += WORD) {                                                   \
         const real *const from = s.at + row * s.pitch + term + word;                                   \
-        ss_fetch(from + ROWS_AHEAD * s.pitch, WORD * sizeof(real), 0);                                 \
+        ss_fetch(from + ROWS_AHEAD * s.pitch, WORD * sizeof(real), 1);                                 \
         for (u64 bits = nonzeros(from, LESSER(terms - word, WORD)); bits; bits &= bits - 1) {          \
             const i64 at = word + __builtin_ctzll(bits);                                               \
             const vec x = ss_splat(from[at - word]);                                                   \
