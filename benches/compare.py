@@ -296,7 +296,19 @@ def mapped(bench: Bench) -> str:
         shutil.unpack_archive(bench.data("arxiv-times-ten"), folder, "zip")
     rows = []
     for flags in ([], ["--memory-map"]):
-        train = "target/release/sunstar train --device cpu --model sage --fanout 10,25 --epochs 1 --json".split()
+        train = [
+            "target/release/sunstar",
+            "train",
+            "--device",
+            "cpu",
+            "--model",
+            "sage",
+            "--fanout",
+            "10,25",
+            "--epochs",
+            "1",
+            "--json",
+        ]
         with subprocess.Popen([*train, "--data", str(folder), *flags], stdout=subprocess.PIPE, cwd=ROOT) as process:
             peak = 0
             while process.poll() is None:
