@@ -127,7 +127,10 @@ fn check(recipe: &Recipe, device: &Device, rewrites: &[u32]) -> Verdict {
         let program = program.with_rewrites(bits);
         let found = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| case.evaluate(&program, device, 0.0)));
         let fault = match found {
-            Ok(Ok(found)) => difference(&found, &expected, tolerance),
+            Ok(Ok(found)) => match difference(&found, &expected, tolerance) {
+                Some(_) if rounding_explains(&case, &found, &expected, tolerance) => return Ok(false),
+                fault => fault,
+            },
             Ok(Err(error)) => return Err(error.to_string()),
             Err(_) => return Err(format!("rewrites {bits:#b}: a panic")),
         };
@@ -142,6 +145,21 @@ fn check(recipe: &Recipe, device: &Device, rewrites: &[u32]) -> Verdict {
         }
     }
     Ok(true)
+}
+
+/// Nudged inputs do not show everything that rounding can do: a mean of copies of `x` still ties with `x`, and a hub's
+/// sum drifts further than its terms. So this asks if the reference itself strays as far, once each step drifts a little.
+fn rounding_explains(case: &Case, found: &[Vec<f64>], expected: &[Vec<f64>], tolerance: f64) -> bool {
+    let drifted = [tolerance / 10.0, -tolerance / 10.0].map(|drift| {
+        let program = Program::trace(|t| drop(case.recipe.trace(t, drift))).unwrap();
+        case.evaluate(&program, &Device::reference(), 0.0).unwrap().concat()
+    });
+    let (found, expected) = (found.concat(), expected.concat());
+    let unexplained = |at: usize| {
+        let stray = drifted.iter().map(|drifted| (drifted[at] - expected[at]).abs()).fold(0.0, f64::max);
+        if (found[at] - expected[at]).abs() <= 2.0 * stray { expected[at] } else { found[at] }
+    };
+    difference(&[(0..found.len()).map(unexplained).collect()], std::slice::from_ref(&expected), tolerance).is_none()
 }
 
 /// A rewrite may turn one number that is not finite into another, but never a finite one.
@@ -167,7 +185,7 @@ struct Case<'a> {
 impl<'a> Case<'a> {
     fn trace(recipe: &'a Recipe) -> (Program, Self) {
         let mut declared = Declared::default();
-        let program = Program::trace(|t| declared = recipe.trace(t)).unwrap();
+        let program = Program::trace(|t| declared = recipe.trace(t, 0.0)).unwrap();
         (
             program,
             Self { recipe, declared, has_all_gradients: recipe.seed.is_multiple_of(7), has_nan: recipe.seed % 5 == 1 },

@@ -76,7 +76,8 @@ impl Recipe {
         }
     }
 
-    pub fn trace(&self, t: Scope<'_>) -> Declared {
+    /// Each step's result is scaled by `1 + drift`, as rounding might.
+    pub fn trace(&self, t: Scope<'_>, drift: f64) -> Declared {
         let t = t.with_dtype(self.dtype);
         let vertices = t.vertices("vertices");
         let targets = vertices.prefix("targets");
@@ -102,7 +103,8 @@ impl Recipe {
             b.rng.seed(seed);
             let x =
                 if b.rng.u8(..5) == 0 { b.values[b.rng.usize(..b.values.len())] } else { b.values[b.values.len() - 1] };
-            let next = b.step(kind, x);
+            let next =
+                b.step(kind, x).map(|(value, rows)| (if drift == 0.0 { value } else { value * (1.0 + drift) }, rows));
             b.values.extend(next.filter(|(value, _)| value.shape().iter().product::<usize>() <= 2000));
         }
         let extra = self.seed.is_multiple_of(3).then(|| b.values[b.values.len() / 2]);
