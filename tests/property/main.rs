@@ -150,8 +150,15 @@ fn check(recipe: &Recipe, device: &Device, rewrites: &[u32]) -> Verdict {
 /// Nudged inputs do not show everything that rounding can do: a mean of copies of `x` still ties with `x`, and a hub's
 /// sum drifts further than its terms. So this asks if the reference itself strays as far, once each step drifts a little.
 fn rounding_explains(case: &Case, found: &[Vec<f64>], expected: &[Vec<f64>], tolerance: f64) -> bool {
-    let drifted = [tolerance / 10.0, -tolerance / 10.0].map(|drift| {
-        let program = Program::trace(|t| drop(case.recipe.trace(t, drift))).unwrap();
+    let drifted = [0, 1, 2, 3, 4, 5, 6, 7].map(|seed| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut factor = |_| 1.0 + tolerance * if rng.bool() { 0.1 } else { -0.1 };
+        let program = Program::trace(|t| {
+            case.recipe.trace(t, |x| {
+                x * t.constant((0..x.shape().iter().product::<usize>()).map(&mut factor)).reshape(x.shape())
+            });
+        })
+        .unwrap();
         case.evaluate(&program, &Device::reference(), 0.0).unwrap().concat()
     });
     let (found, expected) = (found.concat(), expected.concat());
@@ -185,7 +192,7 @@ struct Case<'a> {
 impl<'a> Case<'a> {
     fn trace(recipe: &'a Recipe) -> (Program, Self) {
         let mut declared = Declared::default();
-        let program = Program::trace(|t| declared = recipe.trace(t, 0.0)).unwrap();
+        let program = Program::trace(|t| declared = recipe.trace(t, |value| value)).unwrap();
         (
             program,
             Self { recipe, declared, has_all_gradients: recipe.seed.is_multiple_of(7), has_nan: recipe.seed % 5 == 1 },

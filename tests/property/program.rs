@@ -76,8 +76,8 @@ impl Recipe {
         }
     }
 
-    /// Each step's result is scaled by `1 + drift`, as rounding might.
-    pub fn trace(&self, t: Scope<'_>, drift: f64) -> Declared {
+    /// Each step's result passes through `disturb`.
+    pub fn trace<'t>(&self, t: Scope<'t>, mut disturb: impl FnMut(Value<'t>) -> Value<'t>) -> Declared {
         let t = t.with_dtype(self.dtype);
         let vertices = t.vertices("vertices");
         let targets = vertices.prefix("targets");
@@ -103,8 +103,7 @@ impl Recipe {
             b.rng.seed(seed);
             let x =
                 if b.rng.u8(..5) == 0 { b.values[b.rng.usize(..b.values.len())] } else { b.values[b.values.len() - 1] };
-            let next =
-                b.step(kind, x).map(|(value, rows)| (if drift == 0.0 { value } else { value * (1.0 + drift) }, rows));
+            let next = b.step(kind, x).map(|(value, rows)| (disturb(value), rows));
             b.values.extend(next.filter(|(value, _)| value.shape().iter().product::<usize>() <= 2000));
         }
         let extra = self.seed.is_multiple_of(3).then(|| b.values[b.values.len() / 2]);
