@@ -1,7 +1,7 @@
 //! Loops over a vertex's neighbours or a table's rows, and the reductions that end them.
 
 use super::value::{Loop, Place, WHOLE_TABLE};
-use super::{Items, Kind, Neighbor, Trace, Value, Values};
+use super::{Closure, Items, Kind, Neighbor, Trace, Value, Values};
 use crate::ir::{Fold, MapKind, Op, Reduction, SetId};
 use std::fmt;
 
@@ -77,13 +77,12 @@ impl<'t, T: Items<'t>> Each<'t, T> {
     /// Applies a closure to each item.
     #[track_caller]
     pub fn map<U: Items<'t>>(self, body: impl Fn(T) -> U) -> Each<'t, U> {
-        let line = self.trace.here();
         // A fresh tag tells this loop's item from that of a loop over the same neighbours around it.
         let each = Loop { tag: self.trace.tag(), ..self.each };
         let (trace, mask) = (self.trace, self.mask);
-        let results = body(self.items_in(each));
-        trace.recorder.line.set(line);
         let set = trace.sets(|sets| sets.map(each.map).from);
+        let closure = Closure { place: Place::Item(each), set, mask: mask.map(|mask| mask.node) };
+        let results = trace.enter(closure, || body(self.items_in(each)));
         let lift = |value: Value<'t>| match value.is_free() {
             true => value.spread(set).placed(Place::Item(each)),
             false => value.moved_to(Place::Item(each)).unwrap_or(value),

@@ -1,7 +1,7 @@
 //! Sets of vertices and edges, and the closures that work on one of them at a time.
 
 use super::value::{Loop, Place};
-use super::{Each, Kind, Operand, Scope, Trace, Value, Values};
+use super::{Closure, Each, Kind, Operand, Scope, Trace, Value, Values};
 use crate::ir::{End, Loops, MapId, MapKind, Op, SetId, SetKind};
 use std::fmt;
 
@@ -109,6 +109,7 @@ impl<'t> Vertices<'t> {
     /// The rows of `x` that belong to this set. `x` is a table of it, or of a set that it is a prefix of.
     #[track_caller]
     pub fn get(self, x: Value<'t>) -> Value<'t> {
+        let x = x.for_table();
         let (trace, whole) = (self.scope.trace(), x.ty().set);
         if x.place != Place::Table {
             let help = "for this vertex's own, use the value as it is; for a neighbour's, make it a table first, as in \
@@ -180,10 +181,9 @@ impl<'t> Edges<'t> {
     /// ```
     #[track_caller]
     pub fn update<V: Values<'t>>(self, body: impl Fn(Vertex<'t>) -> V) -> V {
-        let line = self.trace().here();
         let vertex = Vertex { edges: self, closure: self.trace().tag() };
-        let results = body(vertex);
-        self.trace().recorder.line.set(line);
+        let closure = Closure { place: vertex.place(), set: self.dst().set, mask: None };
+        let results = self.trace().enter(closure, || body(vertex));
         results.map_values(|value| match value.place {
             Place::Table if value.is_shared() => value.spread(self.dst().set),
             // What `per_edge` gives.
@@ -319,6 +319,7 @@ impl<'t> Neighbor<'t> {
     /// The row, and whether this edge has one, unless all edges do.
     #[track_caller]
     fn read_edge(self, e: Value<'t>) -> (Value<'t>, Option<Value<'t>>) {
+        let e = e.for_table();
         let (trace, place, whole) = (self.edges.trace(), Place::Item(self.each), e.ty().set);
         let (mut set, mut chain) = (self.edges.set, Vec::new());
         while set != whole

@@ -143,7 +143,8 @@ impl<'t> Value<'t> {
     /// In a step, zeroes each element with probability `rate` and scales up the rest. In a run, does nothing.
     ///
     /// The draws follow from the seed and the step alone, are the same on every device, and are never stored.
-    /// On anything read from a neighbour they are made once an edge.
+    /// In a closure they are made for each vertex or edge that it works on, whatever is read, even a parameter. For
+    /// one mask that all of them share, drop before the closure.
     #[track_caller]
     pub fn dropout(self, rate: f64) -> Self {
         if !(0.0..=1.0).contains(&rate) {
@@ -157,11 +158,19 @@ impl<'t> Value<'t> {
             tape.sites
         });
         let threshold = (rate * f64::from(1 << 24)).round() as u32;
-        let keep = self.trace.push(Op::Keep { site, threshold }, &[], Some(self.ty()));
         let training = Self::table(self.trace, self.trace.push(Op::Training, &[], None), Kind::Bool);
-        let keep = Self { node: keep, kind: Kind::Loose, ..self };
         let scale = if rate < 1.0 { 1.0 / (1.0 - rate) } else { 1.0 };
-        self * training.select(keep, 1.0) * training.select(scale, 1.0)
+        let dropped = |x: Self| {
+            let keep = self.trace.push(Op::Keep { site, threshold }, &[], Some(x.ty()));
+            x * training.select(Self { node: keep, kind: Kind::Loose, ..x }, 1.0) * training.select(scale, 1.0)
+        };
+        self.trace.here();
+        let (result, shared) = (dropped(self.in_closure().map_or(self, |(row, _)| row)), self.for_table());
+        if shared.is_free() && !result.is_free() {
+            let form = dropped(shared).node;
+            self.trace.tape(|tape| tape.shared_forms.insert(result.node, form));
+        }
+        result
     }
 
     /// The square root, with gradient 0 at 0.

@@ -3,6 +3,7 @@
 //! Handles never return `Result`: the first mistake is kept with the user's line, an operand stands in for the
 //! result, and tracing goes on to the end. Nothing here rewrites, so each node is one that the user asked for.
 
+mod closure;
 mod each;
 mod edges;
 mod kind;
@@ -22,6 +23,7 @@ pub use value::Value;
 
 use crate::base::{DType, Error, ErrorKind, Result, Shape};
 use crate::ir::{Declarations, Ir, LeafId, MapId, MapKind, Node, NodeId, Op, Origin, Role, Sets, Type, infer};
+use closure::Closure;
 use kind::Kind;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
@@ -56,10 +58,12 @@ pub(crate) fn trace(line: &'static Location<'static>, body: impl for<'t> FnOnce(
             names: FxHashMap::default(),
             last_param: None,
             sites: 0,
+            shared_forms: FxHashMap::default(),
             error: None,
         }),
         line: Cell::new(line),
         tags: Cell::new(0),
+        closure: Cell::new(None),
     };
     let root = Scope::root(Trace { recorder: &recorder, invariant: PhantomData });
     if let Err(payload) = catch_unwind(AssertUnwindSafe(|| body(root))) {
@@ -75,6 +79,8 @@ struct Recorder {
     /// The last line of the user's own code that called in.
     line: Cell<&'static Location<'static>>,
     tags: Cell<u32>,
+    /// The innermost closure that is running.
+    closure: Cell<Option<Closure>>,
 }
 
 struct Tape {
@@ -87,6 +93,8 @@ struct Tape {
     names: FxHashMap<(Namespace, String), Option<NodeId>>,
     last_param: Option<LeafId>,
     sites: u32,
+    /// For a value that is a closure's row only because of dropout: the same with one draw for all.
+    shared_forms: FxHashMap<NodeId, NodeId>,
     error: Option<Error>,
 }
 
@@ -205,7 +213,9 @@ impl Trace<'_> {
         }
         self.tape(|tape| {
             let origin = Origin { location, near: tape.last_param, backward: false };
-            tape.ir.push(Node { op, args: args.into(), ty, origin })
+            let node = tape.ir.push(Node { op, args: args.into(), ty, origin });
+            tape.follow_shared_forms(node);
+            node
         })
     }
 

@@ -173,6 +173,9 @@ impl<'t> Value<'t> {
             Place::Vertex { .. } => 2,
             Place::Item(_) => 3,
         };
+        if values.iter().any(|value| rank(value) == 1) {
+            values.iter_mut().for_each(|value| *value = value.for_table());
+        }
         let lead = values.iter().copied().max_by_key(rank)?;
         for value in values.iter_mut().filter(|value| !value.is_free()) {
             if lead.place == Place::Table && value.ty().set != lead.ty().set {

@@ -2,6 +2,7 @@
 
 mod api;
 mod cases;
+mod closures;
 mod conveniences;
 mod determinism;
 mod fusion;
