@@ -76,7 +76,12 @@ impl Sampler {
             let [dst, positions, mut src] =
                 self.draw(&sample.vertices, fanout, &Stream::new(seed, "sample").fork(layer as u64));
             check_count(src.len(), "edges")?;
-            for source in &mut src {
+            for (source, &destination) in src.iter_mut().zip(&dst) {
+                // A target that is given twice has two places, and a loop must stay a loop at each.
+                if sample.vertices[destination as usize] == *source as usize {
+                    *source = destination;
+                    continue;
+                }
                 let place = &mut places[*source as usize];
                 if *place == NONE {
                     *place = sample.vertices.len() as u32;
