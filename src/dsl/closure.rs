@@ -66,8 +66,9 @@ impl Tape {
         if !(op.is_rowwise() || *op == Op::Detach) || !args.iter().any(|arg| self.shared_forms.contains_key(arg)) {
             return;
         }
-        let shared =
-            |&arg: &NodeId| self.shared_forms.get(&arg).copied().or((self.ir[arg].ty.set == SetId::SHARED).then_some(arg));
+        let shared = |&arg: &NodeId| {
+            self.shared_forms.get(&arg).copied().or((self.ir[arg].ty.set == SetId::SHARED).then_some(arg))
+        };
         if let Some(args) = args.iter().map(shared).collect::<Option<Args>>() {
             let form = self.ir.push(Node { op: *op, args, ty: Type { set: SetId::SHARED, ..*ty }, origin: *origin });
             self.shared_forms.insert(id, form);

@@ -9,6 +9,7 @@ mod edges;
 mod kind;
 mod math;
 mod matrix;
+mod reach;
 mod scope;
 mod shaping;
 mod traits;
@@ -20,6 +21,8 @@ pub use scope::Scope;
 pub use shaping::concat;
 pub use traits::{Ends, Items, Operand, Values};
 pub use value::Value;
+
+pub(crate) use reach::computed;
 
 use crate::base::{DType, Error, ErrorKind, Result, Shape};
 use crate::ir::{Declarations, Ir, LeafId, MapId, MapKind, Node, NodeId, Op, Origin, Role, Sets, Type, infer};
@@ -37,6 +40,15 @@ pub(crate) struct Traced {
     pub assigns: Vec<(LeafId, NodeId)>,
     /// Shared numbers that a step must find finite, with what to call each.
     pub checks: Vec<(String, NodeId)>,
+    pub guards: Vec<Guard>,
+}
+
+/// A call that computes `value` fails with `error`, unless the shared number `condition` is true.
+#[derive(Clone)]
+pub(crate) struct Guard {
+    pub value: NodeId,
+    pub condition: NodeId,
+    pub error: Error,
 }
 
 pub(crate) struct Output {
@@ -54,6 +66,7 @@ pub(crate) fn trace(line: &'static Location<'static>, body: impl for<'t> FnOnce(
             outputs: Vec::new(),
             assigns: Vec::new(),
             checks: Vec::new(),
+            guards: Vec::new(),
             scopes: vec![String::new()],
             names: FxHashMap::default(),
             last_param: None,
@@ -88,6 +101,7 @@ struct Tape {
     outputs: Vec<(String, NodeId, Kind)>,
     assigns: Vec<(LeafId, NodeId)>,
     checks: Vec<(String, NodeId)>,
+    guards: Vec<Guard>,
     scopes: Vec<String>,
     /// Every declared name, with its node if it has one.
     names: FxHashMap<(Namespace, String), Option<NodeId>>,
@@ -118,7 +132,13 @@ impl Tape {
         self.ir.verify("tracing")?;
         let real = self.ir.declared.real;
         let outputs = self.outputs.into_iter().map(|(name, node, kind)| Output { name, node, dtype: kind.dtype(real) });
-        Ok(Traced { outputs: outputs.collect(), ir: self.ir, assigns: self.assigns, checks: self.checks })
+        Ok(Traced {
+            outputs: outputs.collect(),
+            ir: self.ir,
+            assigns: self.assigns,
+            checks: self.checks,
+            guards: self.guards,
+        })
     }
 
     /// The parameter, buffer or slot that a node is.
@@ -127,18 +147,6 @@ impl Tape {
             Op::Leaf(leaf) if matches!(self.ir.leaf(leaf).role, Role::State(..)) => Some(leaf),
             _ => None,
         }
-    }
-
-    /// For each node, whether a gradient can flow to it from `from`.
-    fn reached_by_gradient(&self, from: NodeId) -> Vec<bool> {
-        let mut reached = vec![false; self.ir.nodes.len()];
-        reached[from.index()] = true;
-        for (at, node) in self.ir.nodes.iter().enumerate().rev() {
-            if reached[at] && node.op.has_gradient() {
-                node.args.iter().skip(usize::from(node.op == Op::Select)).for_each(|arg| reached[arg.index()] = true);
-            }
-        }
-        reached
     }
 
     /// Whether anything is `F64`, or whole numbers that may be too large for an `f32` take part in arithmetic.

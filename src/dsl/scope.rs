@@ -1,7 +1,7 @@
 //! Declaring what a program takes, keeps and gives.
 
 use super::value::Place;
-use super::{Edges, Kind, Namespace, Operand, Trace, Value, Vertices};
+use super::{Edges, Kind, Namespace, Operand, Trace, Value, Vertices, reach};
 use crate::base::{DType, Error, ErrorKind, Init, Shape};
 use crate::ir::{Kept, Leaf, LeafId, Op, Role, SetId, SetKind, Type};
 use std::fmt;
@@ -125,9 +125,17 @@ impl<'t> Scope<'t> {
         })
     }
 
-    /// Each of [`params`](Self::params) with the gradient of `loss`: what an optimiser starts from.
+    /// Those of [`params`](Self::params) that `loss` has no gradient by in a step, as when they are unused or
+    /// detached. An optimiser leaves them as they are, with no decay and no momentum.
+    pub fn frozen_params(self, loss: Value<'t>) -> Vec<(String, Value<'t>)> {
+        let reached = self.trace.tape(|tape| reach::differentiated(&tape.ir, loss.node));
+        self.params().into_iter().filter(|(_, weight)| !reached[weight.node.index()]).collect()
+    }
+
+    /// Each of [`params`](Self::params) with the gradient of `loss`, which is 0 for the
+    /// [frozen](Self::frozen_params) ones: what an optimiser starts from.
     ///
-    /// It refuses a loss that no parameter can change, and makes a step fail if the loss is not finite.
+    /// It refuses a loss that no parameter of the program can change, and makes a step fail if the loss is not finite.
     ///
     /// ```
     /// # use sunstar::*;
@@ -145,13 +153,13 @@ impl<'t> Scope<'t> {
     #[track_caller]
     pub fn gradients(self, loss: Value<'t>) -> Vec<(String, Value<'t>, Value<'t>)> {
         self.require_finite("the loss", loss);
-        let (params, reached) = (self.params(), self.trace.tape(|tape| tape.reached_by_gradient(loss.node)));
+        let (params, root) = (self.params(), Self::root(self.trace));
         if params.is_empty() {
             let help = "call the optimiser after the layers, with a scope that holds them";
             self.trace.fail("there is no parameter to train under this scope", help);
-        } else if !params.iter().any(|(_, weight)| reached[weight.node.index()]) {
+        } else if root.frozen_params(loss).len() == root.params().len() {
             let help = "compute it from the layers' results; `argmax`, comparisons and `detach` pass no gradient";
-            self.trace.fail("no gradient flows from the loss to any parameter under this scope", help);
+            self.trace.fail("no gradient flows from the loss to any parameter", help);
         }
         params.into_iter().map(|(name, weight)| (name, weight, loss.grad(weight))).collect()
     }
@@ -175,6 +183,20 @@ impl<'t> Scope<'t> {
         }
         let next = next.expand(state.ty());
         self.trace.tape(|tape| tape.assigns.push((leaf, next.node)));
+    }
+
+    /// As [`assign`](Self::assign), but it may follow others: `change` is given the next value so far. So a layer
+    /// that is applied twice updates its statistics twice.
+    #[track_caller]
+    pub fn assign_with(self, state: Value<'t>, change: impl FnOnce(Value<'t>) -> Value<'t>) {
+        let line = self.trace.here();
+        let earlier = self.trace.tape(|tape| {
+            let at = tape.assigns.iter().position(|&(leaf, _)| Some(leaf) == tape.state(state.node))?;
+            Some(tape.assigns.remove(at).1)
+        });
+        let next = change(earlier.map_or(state, |node| Value { node, ..state }));
+        self.trace.recorder.line.set(line);
+        self.assign(state, next);
     }
 
     /// Makes a step fail, and leave the state as it was, unless this shared number is finite.

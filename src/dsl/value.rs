@@ -1,6 +1,6 @@
 //! A traced table, and the rules for which values may meet.
 
-use super::{Kind, Trace};
+use super::{Guard, Kind, Trace};
 use crate::base::{DType, Error, ErrorKind, Shape};
 use crate::ir::{MapId, NodeId, Op, SetId, Type};
 use std::fmt;
@@ -111,6 +111,35 @@ impl<'t> Value<'t> {
     #[track_caller]
     pub fn fail(self, message: impl Into<String>) {
         self.trace.report(Error::new(ErrorKind::Trace, message));
+    }
+
+    /// The same value, but a call that computes it fails with this message unless `condition`, one shared number, is
+    /// true: how a layer refuses what only a call's inputs show. A step that fails leaves the state as it was.
+    ///
+    /// ```
+    /// # use sunstar::*;
+    /// let program = Program::trace(|t| {
+    ///     let x = t.input("x", [1]);
+    ///     t.output("y", x.ln().require(x.gt(0.0), "x must be positive"));
+    /// })?;
+    /// let device = Device::reference();
+    /// let inputs = Inputs::new().tensor("x", &Tensor::new(&device, [1], &[-1.0f32])?);
+    /// let error = program.run(&program.init(&device, 0)?, &inputs, "y").unwrap_err();
+    /// assert!(error.to_string().ends_with("x must be positive"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn require(self, condition: Self, message: impl Into<String>) -> Self {
+        if !condition.is_free() || condition.ty().shape.size() != 1 {
+            let message = format!("a requirement must be one shared number, but it is {}", condition.describe());
+            self.trace.fail(message, "reduce it first, as in `holds.min(-1).rows().min()`");
+            return self;
+        }
+        // A node of its own, so that other uses of this value are not guarded.
+        let (guarded, condition) = (self.reshape(self.shape()), condition.flatten().node);
+        let error = Error::input(message).at(self.trace.here());
+        self.trace.tape(|tape| tape.guards.push(Guard { value: guarded.node, condition, error }));
+        guarded
     }
 
     #[track_caller]

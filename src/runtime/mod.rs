@@ -7,6 +7,7 @@ mod arrays;
 mod device;
 mod element;
 mod finite;
+mod guards;
 mod inputs;
 mod names;
 mod plan;

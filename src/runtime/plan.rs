@@ -1,11 +1,13 @@
 //! One choice of results, compiled once for each device, and the ways to look at it.
 
+use super::guards::Guards;
 use super::inputs::{Interface, check_tensor};
 use super::{Device, Inputs, State, Tensor};
 use crate::backend::cpu::Processor;
 use crate::backend::{Call, Memory, Runnable, Source, lock};
 use crate::base::{DType, Error, Recent, Result, nearest, profile};
 use crate::codegen::{CpuKernel, CpuLayout, CudaKernel, CudaLayout};
+use crate::dsl::Guard;
 use crate::graph::Binding;
 use crate::ir::{Ir, Kept, LeafId, MapKind, NodeId, Op, Role, SetId, Type};
 use crate::passes::{self, Goal, Rewrites};
@@ -54,6 +56,8 @@ pub(super) struct Request {
     pub results: Vec<Wanted>,
     /// How many of them a forward call gives.
     pub early: usize,
+    /// If there are any, their verdict is the last of the early results.
+    pub guards: Guards,
     training: bool,
     pub rewrites: Option<Rewrites>,
     schedule: OnceLock<Result<Arc<Schedule>>>,
@@ -81,18 +85,25 @@ pub(super) struct Prepared {
 
 impl Request {
     pub fn new(
-        ir: Arc<Ir>,
+        mut ir: Arc<Ir>,
         interface: Arc<Interface>,
-        results: Vec<Wanted>,
-        early: usize,
+        mut results: Vec<Wanted>,
+        mut early: usize,
+        guards: &[Guard],
         training: bool,
         rewrites: Option<Rewrites>,
     ) -> Arc<Self> {
+        let guards = Guards::among(guards, &ir, &results[..early], training);
+        if let Some(verdict) = guards.add_verdict(&mut ir) {
+            results.insert(early, verdict);
+            early += 1;
+        }
         Arc::new(Self {
             ir,
             interface,
             results,
             early,
+            guards,
             training,
             rewrites,
             schedule: OnceLock::new(),

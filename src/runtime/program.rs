@@ -6,7 +6,7 @@ use super::plan::{Prepared, Request, Wanted};
 use super::{Device, Inputs, Names, Plan, State, Tensor};
 use crate::backend::{Call, lock};
 use crate::base::{Error, Result, hash, nearest, profile};
-use crate::dsl::{self, Scope, Traced};
+use crate::dsl::{self, Guard, Scope, Traced};
 use crate::ir::{Ir, Kept, Leaf, LeafId, NodeId, Role};
 use crate::passes::Rewrites;
 use crate::schedule::Phase;
@@ -51,6 +51,7 @@ pub(super) struct Inner {
     pub interface: Arc<Interface>,
     /// A test's choice, which holds on the reference too.
     pub rewrites: Option<Rewrites>,
+    pub guards: Vec<Guard>,
     outputs: Vec<Wanted>,
     /// What a step computes besides its outputs: the numbers that must be finite, and the next state.
     checks: Vec<Wanted>,
@@ -66,14 +67,23 @@ impl Program {
     #[track_caller]
     pub fn trace(body: impl for<'t> FnOnce(Scope<'t>)) -> Result<Self> {
         let line = std::panic::Location::caller();
-        let Traced { ir, outputs, assigns, checks } = profile::span("trace", || dsl::trace(line, body))?;
+        let Traced { ir, outputs, assigns, checks, guards } = profile::span("trace", || dsl::trace(line, body))?;
         let outputs: Vec<Wanted> = outputs
             .into_iter()
             .map(|output| Wanted { name: output.name, node: output.node, dtype: output.dtype })
             .collect();
         let checks = checks.into_iter().map(|(name, node)| Wanted { name, node, dtype: ir.declared.real }).collect();
         let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Mutex::default());
-        Ok(Self(Arc::new(Inner { ir: Arc::new(ir), interface, rewrites: None, outputs, checks, assigns, requests })))
+        Ok(Self(Arc::new(Inner {
+            ir: Arc::new(ir),
+            interface,
+            rewrites: None,
+            guards,
+            outputs,
+            checks,
+            assigns,
+            requests,
+        })))
     }
 
     /// A fresh state on a device. Each initial value follows from the seed and its name alone.
@@ -146,7 +156,16 @@ impl Program {
         let Inner { ir, outputs, checks, assigns, .. } = &*self.0;
         let (ir, outputs, checks, assigns) = (ir.clone(), outputs.clone(), checks.clone(), assigns.clone());
         let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Mutex::default());
-        Self(Arc::new(Inner { ir, interface, rewrites: Some(Rewrites(bits)), outputs, checks, assigns, requests }))
+        Self(Arc::new(Inner {
+            ir,
+            interface,
+            rewrites: Some(Rewrites(bits)),
+            guards: self.0.guards.clone(),
+            outputs,
+            checks,
+            assigns,
+            requests,
+        }))
     }
 
     pub(super) fn output(&self, name: &str) -> Result<&Wanted> {
@@ -170,7 +189,7 @@ impl Program {
         let (prepared, mut call) = self.begin(request, state, inputs)?;
         call.key = hash::step_key(state.seed, state.steps);
         let memories = prepared.runnable.run(Phase::Main, &mut call)?;
-        request.tensors(0, memories, &call.binding, &state.device)
+        request.guards.check(request.tensors(0, memories, &call.binding, &state.device)?)
     }
 
     fn position(&self, name: &str) -> Result<usize> {
@@ -193,7 +212,7 @@ impl Program {
                 results.extend(checks.iter().cloned().chain(assigns.iter().map(next)));
             }
             let early = results.len();
-            Request::new(ir.clone(), self.0.interface.clone(), results, early, is_step, *rewrites)
+            Request::new(ir.clone(), self.0.interface.clone(), results, early, &self.0.guards, is_step, *rewrites)
         };
         Ok(lock(requests).entry((is_step, positions)).or_insert_with_key(make).clone())
     }

@@ -111,6 +111,7 @@ impl Program {
                 self.0.interface.clone(),
                 results.clone(),
                 outputs.len(),
+                &self.0.guards,
                 training,
                 self.0.rewrites,
             )
@@ -129,7 +130,7 @@ impl Vjp {
                 call.key = hash::step_key(seed, 0);
             }
             let memories = prepared.runnable.run(Phase::Main, &mut call)?;
-            let outputs = request.tensors(0, memories, &call.binding, &device)?;
+            let outputs = request.guards.check(request.tensors(0, memories, &call.binding, &device)?)?;
             let shape = |wanted: &Wanted| inputs.get(&wanted.name).map(|tensor| tensor.shape().to_vec());
             let shapes = request.results[request.early..].iter().map(shape).collect();
             Ok((outputs, Pullback { request, prepared, cotangents: self.cotangents.clone(), call, device, shapes }))
