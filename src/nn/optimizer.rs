@@ -1,6 +1,9 @@
 //! Optimisers, with PyTorch's arithmetic. Each is a function that calls `gradients` and `assign`.
+//!
+//! A frozen parameter has its slots like any other, so that freezing never changes which checkpoints fit.
 
 use crate::{DType, Init, Operand, Scope, Value};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::rc::Rc;
 
@@ -27,24 +30,32 @@ impl<'t> Descent<'t> {
         }
     }
 
-    /// Each parameter under `p`, with its name and its clipped gradient.
+    /// Each parameter under `p`, with its name and, unless it is frozen, its clipped gradient.
     #[track_caller]
-    fn gradients(&self, p: Scope<'t>, loss: Value<'t>) -> Vec<(String, Value<'t>, Value<'t>)> {
+    fn gradients(&self, p: Scope<'t>, loss: Value<'t>) -> Vec<(String, Value<'t>, Option<Value<'t>>)> {
         check_setting(p, "learning rate", self.rate.unwrap_or_default());
         check_setting(p, "weight decay", self.weight_decay);
-        if let Some(limit) = [self.clip_norm, self.clip_value].into_iter().flatten().find(|x| x.is_nan() || *x <= 0.0) {
-            p.fail(format!("the limit for clipping is {limit}, but it must be more than 0"));
+        if let Some(limit) = [self.clip_norm, self.clip_value].into_iter().flatten().find(|x| x.is_nan() || *x < 0.0) {
+            p.fail(format!("the limit for clipping is {limit}, but it must not be negative"));
         }
+        let frozen: BTreeSet<String> = p.frozen_params(loss).into_iter().map(|(name, _)| name).collect();
         let mut all = p.gradients(loss);
         if let Some(limit) = self.clip_value {
             all.iter_mut().for_each(|(.., gradient)| *gradient = gradient.clamp(-limit, limit));
         }
-        let squares = all.iter().map(|(.., gradient)| gradient.square().flatten().sum(0));
+        let squares = all
+            .iter()
+            .filter(|(name, ..)| !frozen.contains(name))
+            .map(|(.., gradient)| gradient.square().flatten().sum(0));
         if let Some((limit, squares)) = self.clip_norm.and_then(|limit| Some((limit, squares.reduce(|a, b| a + b)?))) {
             let scale = (limit / (squares.sqrt() + 1e-6)).minimum(1.0);
             all.iter_mut().for_each(|(.., gradient)| *gradient *= scale);
         }
-        all
+        let unless_frozen = |(name, weight, gradient)| {
+            let gradient = (!frozen.contains(&name)).then_some(gradient);
+            (name, weight, gradient)
+        };
+        all.into_iter().map(unless_frozen).collect()
     }
 
     fn decayed(&self, gradient: Value<'t>, weight: Value<'t>) -> Value<'t> {
@@ -117,7 +128,7 @@ impl<'t> Sgd<'t> {
         nesterov: bool;
     }
 
-    /// Makes each step train all parameters under `p` on `loss`, and fail if that is not finite.
+    /// Makes each step train the parameters under `p` that `loss` has a gradient by, and fail if it is not finite.
     #[track_caller]
     pub fn minimize(self, p: Scope<'t>, loss: Value<'t>) {
         check_setting(p, "momentum", self.momentum);
@@ -125,9 +136,10 @@ impl<'t> Sgd<'t> {
             p.fail("Nesterov's method needs a `momentum`");
         }
         for (name, weight, gradient) in self.descent.gradients(p, loss) {
+            let kept = (self.momentum != 0.0).then(|| slot(p, &name, "momentum_buffer", weight));
+            let Some(gradient) = gradient else { continue };
             let mut direction = self.descent.decayed(gradient, weight);
-            if self.momentum != 0.0 {
-                let kept = slot(p, &name, "momentum_buffer", weight);
+            if let Some(kept) = kept {
                 let velocity = kept * self.momentum + direction;
                 p.assign(kept, velocity);
                 direction = if self.nesterov { direction + velocity * self.momentum } else { velocity };
@@ -162,8 +174,8 @@ macro_rules! adam {
                 eps: f64;
             }
 
-            /// Makes each step train all parameters under `p` on `loss`, and fail if that is not finite. For groups of
-            /// parameters with their own settings, call an optimiser for each group's scope.
+            /// Makes each step train the parameters under `p` that `loss` has a gradient by, and fail if it is not
+            /// finite. For groups with their own settings, or that start later, call an optimiser for each one's scope.
             #[track_caller]
             pub fn minimize(self, p: Scope<'t>, loss: Value<'t>) {
                 adam(&self.descent, self.betas, self.eps, $decoupled, p, loss);
@@ -189,23 +201,23 @@ fn adam<'t>(descent: &Descent<'t>, betas: (f64, f64), eps: f64, decoupled: bool,
     }
     check_setting(p, "`eps`", eps);
     let taken = p.with_dtype(DType::F32).slot("adam.step", [1], Init::Const(0.0));
-    let step = taken + 1.0;
-    p.assign(taken, step);
+    let (step, all) = (taken + 1.0, descent.gradients(p, loss));
+    if all.iter().any(|(.., gradient)| gradient.is_some()) {
+        p.assign(taken, step);
+    }
     // 1 - beta^step, without the cancellation.
     let [first, second] = [betas.0, betas.1].map(|beta| -(step * beta.ln()).exp_m1());
-    for (name, weight, gradient) in descent.gradients(p, loss) {
+    for (name, weight, gradient) in all {
+        let [old_mean, old_square] = ["exp_avg", "exp_avg_sq"].map(|part| slot(p, &name, part, weight));
+        let Some(gradient) = gradient else { continue };
         let gradient = if decoupled { gradient } else { descent.decayed(gradient, weight) };
-        let average = |part, beta: f64, x: Value<'t>| {
-            let kept = slot(p, &name, part, weight);
-            let next = kept * beta + x * (1.0 - beta);
-            p.assign(kept, next);
-            next
-        };
-        let (mean, square) = (average("exp_avg", betas.0, gradient), average("exp_avg_sq", betas.1, gradient.square()));
-        let direction = mean / first / ((square / second).sqrt() + eps);
-        p.assign(
-            weight,
-            weight - (descent.times_rate)(if decoupled { descent.decayed(direction, weight) } else { direction }),
-        );
+        let mean = old_mean * betas.0 + gradient * (1.0 - betas.0);
+        // In this order, here and in the root below, nothing overflows before the average itself does.
+        let square = old_square * betas.1 + gradient * (1.0 - betas.1) * gradient;
+        p.assign(old_mean, mean);
+        p.assign(old_square, square);
+        let direction = mean / first / (square.sqrt() / second.sqrt() + eps);
+        let direction = if decoupled { descent.decayed(direction, weight) } else { direction };
+        p.assign(weight, weight - (descent.times_rate)(direction));
     }
 }
