@@ -102,6 +102,9 @@ fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> Result<Table
         Op::Const(bits) => Table::from_elem(dims, f64::from_bits(bits)),
         Op::Table(table) => from(ir.declared.tables[table as usize].to_vec())?,
         Op::Iota => from((0..ty.shape.size()).map(|index| index as f64).collect())?,
+        Op::Degree(map) if matches!(sets.map(map).kind, MapKind::Inflow(_)) => {
+            from(call.binding.map(sets, map)?.offsets().windows(2).map(|run| f64::from(run[1] - run[0])).collect())?
+        }
         Op::Degree(map) => {
             let mut degrees = vec![0.0; rows];
             targets(map)?.into_iter().for_each(|target| degrees[target as usize] += 1.0);

@@ -221,6 +221,20 @@ impl<'t> Edges<'t> {
         if self.has_common_vertices() { self.looped(Loops::None) } else { self }
     }
 
+    /// For a block, whose destinations are a [`prefix`](Vertices::prefix) of its sources: each source's in-degree in
+    /// the whole graph, with loops added or dropped as they are here. `None` for other edges.
+    ///
+    /// A call that needs it must be given a block from a [`Sampler`](crate::Sampler), or a whole graph.
+    #[track_caller]
+    pub fn whole_degrees(self) -> Option<Value<'t>> {
+        let (trace, src, dst) = (self.trace(), self.src().set, self.dst().set);
+        if self.reversed || src == dst || !trace.sets(|sets| sets.is_within(dst, src)) {
+            return None;
+        }
+        let inflow = trace.map(MapKind::Inflow(trace.sets(|sets| sets.intern_set(SetKind::Inflow(self.set)))));
+        Some(Value::table(trace, trace.push(Op::Degree(inflow), &[], None), Kind::Whole(None)))
+    }
+
     /// The same edges, in the same order, pointing the other way.
     pub fn reversed(self) -> Self {
         Self { reversed: !self.reversed, ..self }

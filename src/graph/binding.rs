@@ -23,6 +23,7 @@ impl Binding {
             SetKind::Shared => Ok(1),
             SetKind::Fixed(rows) => Ok(rows),
             SetKind::Edges { .. } | SetKind::Looped { .. } => Ok(self.graph(sets, set)?.edge_count()),
+            SetKind::Inflow(block) => Ok(self.inflow(sets, block)?.offsets().last().map_or(0, |&rows| rows as usize)),
             SetKind::Sorted(map) => self.count(sets, sets.map(map).from),
             SetKind::Pairs(first, second) => Ok(self.map(sets, first)?.pairs(&self.map(sets, second)?).first.len()),
             #[cfg(feature = "mpi")]
@@ -45,6 +46,14 @@ impl Binding {
                 Err(Error::input(format!("the graph {name} is missing")).help(format!("add `.graph({name}, &graph)`")))
             }
         }
+    }
+
+    fn inflow(&self, sets: &Sets, mut block: SetId) -> Result<&Arc<IndexMap>> {
+        let graph = self.graph(sets, block)?;
+        while let &SetKind::Looped { base, .. } = sets.set(block) {
+            block = base;
+        }
+        graph.inflow().map_err(|error| error.context(format_args!("the graph {}", sets.name(block))))
     }
 
     /// Any map but one to the shared row, which has no array.
@@ -72,7 +81,9 @@ impl Binding {
             | MapKind::ToPair(set)
             | MapKind::First(set)
             | MapKind::Key(set)
-            | MapKind::Unsort(set)) => match *sets.set(set) {
+            | MapKind::Unsort(set)
+            | MapKind::Inflow(set)) => match *sets.set(set) {
+                SetKind::Inflow(block) => self.inflow(sets, block)?.clone(),
                 SetKind::Looped { base, loops } => self.graph(sets, base)?.origin(loops)?.clone(),
                 SetKind::Sorted(by) => self.map(sets, by)?.sorting()[usize::from(kind == MapKind::Key(set))].clone(),
                 SetKind::Pairs(first, second) => {

@@ -80,10 +80,15 @@ impl IndexMap {
         Self::unchecked(targets, bound)
     }
 
-    /// The one group of a whole table's rows. It has offsets and work, but lists no targets.
+    /// The one group of a whole table's rows.
     pub fn total(rows: usize) -> Arc<Self> {
-        let map = Self::unchecked(Vec::new(), 1);
-        map.offsets.get_or_init(|| Indices::new(vec![0, rows as u32]));
+        Self::of_runs(vec![0, rows as u32])
+    }
+
+    /// Groups of consecutive rows, which start at these offsets. It has offsets and work, but lists no targets.
+    pub fn of_runs(offsets: Vec<u32>) -> Arc<Self> {
+        let map = Self::unchecked(Vec::new(), offsets.len() - 1);
+        map.offsets.get_or_init(|| Indices::new(offsets));
         map
     }
 

@@ -4,6 +4,7 @@
 
 mod batch;
 mod binding;
+mod block;
 #[cfg(feature = "mpi")]
 mod halo;
 mod index_map;
@@ -51,6 +52,10 @@ struct Ends {
     dst: Arc<IndexMap>,
     /// The graph with one loop a vertex, and with none.
     derived: [OnceLock<Derived>; 2],
+    /// Set if this is a block that a sampler drew.
+    drawn: OnceLock<block::Drawn>,
+    /// How many loops each vertex has, for the blocks that are drawn from this graph.
+    loops: OnceLock<Vec<u32>>,
     /// Set if this is one rank's part of a larger graph.
     #[cfg(feature = "mpi")]
     share: OnceLock<share::Share>,
@@ -101,6 +106,8 @@ impl Graph {
             src,
             dst,
             derived: Default::default(),
+            drawn: OnceLock::new(),
+            loops: OnceLock::new(),
             #[cfg(feature = "mpi")]
             share: OnceLock::new(),
         }))
@@ -182,6 +189,7 @@ impl Graph {
                 ends
             };
             let graph = Self::from_checked(self.source_count(), self.destination_count(), end(|e| e.0), end(|e| e.1));
+            graph.inherit_whole(self, loops);
             #[cfg(feature = "mpi")]
             graph.inherit_share(self, loops);
             Derived { graph, origin: OnceLock::new() }

@@ -94,6 +94,8 @@ impl Sampler {
         }
         sample.vertices.iter().for_each(|&vertex| places[vertex] = NONE);
         spare().push(places);
+        let vertices: Arc<[u32]> = sample.vertices.iter().map(|&vertex| vertex as u32).collect();
+        sample.blocks.iter().for_each(|block| block.set_whole(&self.graph, &vertices));
         Ok(sample)
     }
 

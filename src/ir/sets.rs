@@ -44,6 +44,8 @@ pub(crate) enum SetKind {
     Pairs(MapId, MapId),
     /// The rows that a map starts from, ordered by their targets.
     Sorted(MapId),
+    /// The edges into the sources of a block, in the graph that it was sampled from. They are only ever counted.
+    Inflow(SetId),
     /// The vertices that this rank owns, and then those of other ranks that its edges start from.
     #[cfg(feature = "mpi")]
     Halo(SetId),
@@ -95,6 +97,8 @@ pub(crate) enum MapKind {
     Key(SetId),
     /// From a `Sorted` set to the row that it stands for.
     Unsort(SetId),
+    /// From an `Inflow` set to its block's sources. It has degrees, but lists no targets.
+    Inflow(SetId),
     /// From this rank's rows of a set to their places in its `Whole`.
     #[cfg(feature = "mpi")]
     Global(SetId),
@@ -167,7 +171,7 @@ impl Sets {
             #[cfg(feature = "mpi")]
             Global(set) => (set, self.intern_set(SetKind::Whole(set))),
             Then(first, second) => (self.map(first).from, self.map(second).to),
-            Prefix(set) | Origin(set) | ToPair(set) | First(set) | Key(set) | Unsort(set) => {
+            Prefix(set) | Origin(set) | ToPair(set) | First(set) | Key(set) | Unsort(set) | Inflow(set) => {
                 match (kind, self.set(set)) {
                     (Prefix(_), &SetKind::Prefix { parent: to, .. })
                     | (Origin(_), &SetKind::Looped { base: to, .. }) => (set, to),
@@ -176,6 +180,9 @@ impl Sets {
                         (set, self.map(map).to)
                     }
                     (Unsort(_), &SetKind::Sorted(map)) => (set, self.map(map).from),
+                    (Inflow(_), &SetKind::Inflow(block)) => {
+                        (set, self.end(block, self::End::Src).expect("a block has ends"))
+                    }
                     _ => unreachable!("{kind:?} is not a map of this set"),
                 }
             }
@@ -274,7 +281,7 @@ impl Sets {
                     SetKind::Sorted(map) => open.push(map),
                     _ => {}
                 },
-                All(_) | End(..) | Prefix(_) | Origin(_) | Ids { .. } => {}
+                All(_) | End(..) | Prefix(_) | Origin(_) | Ids { .. } | Inflow(_) => {}
                 #[cfg(feature = "mpi")]
                 Global(_) => {}
             }
@@ -297,6 +304,7 @@ impl Sets {
             SetKind::Pairs(first, second) => {
                 format!("pairs({}, {})", self.name(self.map(*first).to), self.name(self.map(*second).to))
             }
+            SetKind::Inflow(block) => format!("inflow({})", self.name(*block)),
             SetKind::Sorted(map) => format!("sorted({})", self.name(self.map(*map).from)),
         }
     }
@@ -316,6 +324,7 @@ impl Sets {
             MapKind::First(_) => "first".into(),
             MapKind::Key(_) => "key".into(),
             MapKind::Unsort(_) => "unsort".into(),
+            MapKind::Inflow(_) => "inflow".into(),
             #[cfg(feature = "mpi")]
             MapKind::Global(_) => "global".into(),
         }

@@ -5,14 +5,16 @@ use crate::{Edges, Ends, Neighbor, Scope, Value};
 
 /// The graph convolution of Kipf and Welling (2017): `D^-1/2 (A + I) D^-1/2 x W + b`.
 ///
-/// In a sampled block, whose outer sources have no in-degree, sources are scaled by their out-degree.
+/// On a block from a [`Sampler`](crate::Sampler), the degrees are the whole graph's, and a vertex's drawn edges are
+/// scaled up to stand for all of its own. So with all neighbours, the result is the whole graph's. Between two
+/// unrelated sets, sources are scaled by their out-degree.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct GcnConv<'t> {
     width: usize,
     bias: bool,
     improved: bool,
-    add_self_loops: bool,
+    add_self_loops: Option<bool>,
     normalize: bool,
     edge_weight: Option<Value<'t>>,
 }
@@ -20,7 +22,7 @@ pub struct GcnConv<'t> {
 impl<'t> GcnConv<'t> {
     /// A layer to `width` features.
     pub fn new(width: usize) -> Self {
-        Self { width, bias: true, improved: false, add_self_loops: true, normalize: true, edge_weight: None }
+        Self { width, bias: true, improved: false, add_self_loops: None, normalize: true, edge_weight: None }
     }
 
     options! {
@@ -28,8 +30,8 @@ impl<'t> GcnConv<'t> {
         bias: bool;
         /// Whether a loop that is added among weighted edges weighs 2 rather than 1.
         improved: bool;
-        /// Whether normalising first gives each vertex a loop. By default it does.
-        add_self_loops: bool;
+        /// Whether normalising first gives each vertex a loop. By default it does. Only normalising can.
+        add_self_loops: bool => Some;
         /// Whether to add loops and scale by degree, as by default, or to take the edges as they are.
         normalize: bool;
         /// A weight for each edge.
@@ -40,28 +42,54 @@ impl<'t> GcnConv<'t> {
     #[track_caller]
     pub fn apply(self, p: Scope<'t>, g: Edges<'t>, x: Value<'t>) -> Value<'t> {
         let h = Linear::glorot(self.width).apply(p / "lin", x);
-        biased(p, self.propagation(p, g, 0.0)(h), self.bias)
+        if self.add_self_loops == Some(true) && !self.normalize {
+            p.fail("GCN adds self-loops only as it normalises: for loops alone, give it `g.with_self_loops()`");
+        }
+        biased(p, self.propagate(p, g, 0.0, h), self.bias)
     }
 
-    /// Multiplication by the normalised adjacency, whose entries are dropped at the rate `dropout`.
-    fn propagation(self, p: Scope<'t>, g: Edges<'t>, dropout: f64) -> impl Fn(Value<'t>) -> Value<'t> {
-        let g = if self.normalize && self.add_self_loops { g.with_self_loops() } else { g };
+    /// Multiplies by the normalised adjacency, whose entries are dropped at the rate `dropout`.
+    fn propagate(self, p: Scope<'t>, g: Edges<'t>, dropout: f64, h: Value<'t>) -> Value<'t> {
+        let adds_loops = self.normalize && self.add_self_loops.unwrap_or(true);
+        let drawn = if adds_loops { g.without_self_loops() } else { g };
+        if let Some(degrees) = drawn.whole_degrees().filter(|_| self.normalize) {
+            if self.edge_weight.is_some() {
+                p.fail(
+                    "a block does not hold the weights that its sources' degrees add up: normalise them on the whole \
+                     graph, and set `normalize(false)`",
+                );
+            }
+            return propagate_in_block(drawn, degrees, adds_loops, dropout, h);
+        }
+        let g = if adds_loops { g.with_self_loops() } else { g };
         let fill = if self.improved { 2.0 } else { 1.0 };
-        let weight =
-            move |u: Neighbor<'t>| self.edge_weight.map_or(p.constant([1.0]), |weight| u.edge_or(weight, fill));
-        let scale = |g: Edges<'t>| {
-            let degree = g.update(|v| v.in_neighbors().map(weight).sum());
-            if self.normalize { degree.eq(0.0).select(f64::INFINITY, degree).pow(-0.5) } else { p.constant([1.0]) }
+        let weight = |u: Neighbor<'t>| self.edge_weight.map_or(p.constant([1.0]), |weight| u.edge_or(weight, fill));
+        let scale = |g: Edges<'t>| match self.normalize {
+            true => inverse_root(g.update(|v| v.in_neighbors().map(weight).sum())),
+            false => p.constant([1.0]),
         };
         let dst_scale = scale(g);
         let src_scale = if g.src() == g.dst() { dst_scale } else { scale(g.reversed()) };
-        move |h| {
-            g.update(|v| {
-                let message = |u: Neighbor<'t>| (u.get(src_scale) * weight(u)).dropout(dropout) * u.get(h);
-                v.in_neighbors().map(message).sum() * v.get(dst_scale)
-            })
-        }
+        g.update(|v| {
+            let message = |u: Neighbor<'t>| (u.get(src_scale) * weight(u)).dropout(dropout) * u.get(h);
+            v.in_neighbors().map(message).sum() * v.get(dst_scale)
+        })
     }
+}
+
+/// The same on a block, from its sources' `degrees` in the whole graph. The edges that were drawn stand for all of
+/// their vertex's, but for the added loop, which is always there.
+fn propagate_in_block<'t>(g: Edges<'t>, degrees: Value<'t>, adds_loops: bool, dropout: f64, h: Value<'t>) -> Value<'t> {
+    let scale = inverse_root(degrees + f64::from(adds_loops));
+    g.update(|v| {
+        let drawn = v.in_neighbors().map(|u| u.get(scale).dropout(dropout) * u.get(h)).sum();
+        let all = drawn * (v.get(degrees) / v.in_degree().maximum(1.0));
+        (if adds_loops { all + v.get(scale).dropout(dropout) * v.get(h) } else { all }) * v.get(scale)
+    })
+}
+
+fn inverse_root(degree: Value<'_>) -> Value<'_> {
+    degree.eq(0.0).select(f64::INFINITY, degree).pow(-0.5)
 }
 
 /// Personalised PageRank (Gasteiger et al., 2019): `K` times, `h = (1 - alpha) A h + alpha x`, with GCN's `A`.
@@ -96,10 +124,12 @@ impl<'t> Appnp<'t> {
     /// Applies the layer, which has no parameters.
     #[track_caller]
     pub fn apply(self, p: Scope<'t>, g: Edges<'t>, x: Value<'t>) -> Value<'t> {
-        let (Self { add_self_loops, normalize, edge_weight, .. }, restart) = (self, x * self.alpha);
-        let propagate =
-            GcnConv { add_self_loops, normalize, edge_weight, ..GcnConv::new(1) }.propagation(p, g, self.dropout);
-        (0..self.steps).fold(x, |h, _| propagate(h) * (1.0 - self.alpha) + restart)
+        let (Self { add_self_loops, normalize, edge_weight, .. }, restart) = (self, g.dst().get(x) * self.alpha);
+        if self.steps > 1 && g.src() != g.dst() {
+            p.fail(format!("{} steps of APPNP need a whole graph, since a block holds only one hop", self.steps));
+        }
+        let gcn = GcnConv { add_self_loops: Some(add_self_loops), normalize, edge_weight, ..GcnConv::new(1) };
+        (0..self.steps).fold(x, |h, _| gcn.propagate(p, g, self.dropout, h) * (1.0 - self.alpha) + restart)
     }
 }
 
