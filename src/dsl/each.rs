@@ -2,7 +2,7 @@
 
 use super::value::{Loop, Place, WHOLE_TABLE};
 use super::{Closure, Items, Kind, Neighbor, Trace, Value, Values};
-use crate::ir::{Fold, MapKind, Op, Reduction, SetId};
+use crate::ir::{Fold, MapKind, Op, Reduction, SetId, SetKind};
 use std::fmt;
 
 /// A loop that has not run: one `T` for each neighbour of a vertex, or for each row of a table.
@@ -192,6 +192,31 @@ impl<'t, T: Values<'t>> Each<'t, T> {
     }
 }
 
+impl<'t> Each<'t, Value<'t>> {
+    /// Replaces each id by the number of this loop's ids that equal it, itself included. For ids that are an input,
+    /// the cost does not depend on their bound.
+    ///
+    /// ```
+    /// # use sunstar::*;
+    /// # Program::trace(|t| {
+    /// # let things = t.vertices("things");
+    /// # let (g, x) = (t.edges("facts", things, things), things.input("x", [8]));
+    /// let relation = g.ids("relation", 474);
+    /// // The sum over relations of each one's mean.
+    /// let y = g.update(|v| {
+    ///     let counts = v.in_neighbors().map(|u| u.edge(relation)).frequencies();
+    ///     v.in_neighbors().zip(counts).map(|(u, count)| u.get(x) / count).sum()
+    /// });
+    /// # })?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn frequencies(self) -> Self {
+        self.trace.here();
+        Self { items: self.group().frequencies(self.items), ..self }
+    }
+}
+
 impl<T: fmt::Debug> fmt::Debug for Each<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Each").field(&self.items).finish()
@@ -228,6 +253,21 @@ impl<'t> Group<'t> {
             None => Value::table(self.trace, self.trace.push(Op::Degree(self.each.map), &[], None), Kind::Whole(None))
                 .placed(self.result_place()),
         }
+    }
+
+    fn frequencies(self, ids: Value<'t>) -> Value<'t> {
+        let Some(bound) = ids.bound() else { return ids };
+        let Some(by_id) = ids.as_map(bound) else {
+            return self.sum(ids.one_hot()).pick(ids).with_kind(Kind::Whole(None));
+        };
+        let map = match self.result_place() {
+            Place::Table => by_id,
+            _ => self
+                .trace
+                .map(MapKind::ToPair(self.trace.sets(|sets| sets.intern_set(SetKind::Pairs(by_id, self.each.map))))),
+        };
+        let alike = Self { each: Loop { map, ..self.each }, ..self };
+        alike.count().apply(Op::Gather(map), None).placed(ids.place)
     }
 
     fn sum(self, x: Value<'t>) -> Value<'t> {

@@ -38,11 +38,13 @@ impl<'t> Value<'t> {
         if product.dtype().is_half() { product.cast(product.dtype()) } else { product }
     }
 
-    /// A dense layer to `width` features, with PyTorch's `weight` and `bias` under `p`.
+    /// A dense layer from the last axis to `width` features, with PyTorch's `weight` and `bias` under `p`.
     #[track_caller]
     pub fn linear(self, p: Scope<'t>, width: usize) -> Self {
         let init = Init::Uniform((self.width() as f64).sqrt().recip());
-        self.matmul(p.param("weight", [width, self.width()], init).transpose(0, 1)) + p.param("bias", [width], init)
+        let product = self.matmul(p.param("weight", [width, self.width()], init).transpose(0, 1));
+        let bias = Shape::new(&vec![1; product.ty().shape.rank()]).with_last(width);
+        product + p.param("bias", [width], init).reshape(bias.dims())
     }
 
     /// The entry along the first axis that each id names: an embedding of a shared table, or an element of a row.
@@ -67,15 +69,20 @@ impl<'t> Value<'t> {
         chosen.sum(0).reshape(entry.dims()).with_kind(self.kind)
     }
 
-    /// For each id, a row as long as the ids' bound, with 1 at the id and 0 elsewhere.
+    /// For each id, a row as long as the ids' bound, with 1 at the id and 0 elsewhere. Rows of several ids gain a last
+    /// axis.
     #[track_caller]
     pub fn one_hot(self) -> Self {
-        let Some(bound) = self.bound() else { return self };
-        self.iota(Shape::new(&[bound]), 0).eq(self.reshape([1])).with_kind(Kind::Loose)
+        let bound = if let Kind::Whole(Some(bound)) = self.kind { Some(bound) } else { self.bound() };
+        let Some(bound) = bound else { return self };
+        let axes = if self.ty().shape.size() == 1 { Vec::new() } else { self.shape() };
+        let (ids, shape) =
+            (self.reshape([&axes[..], &[1]].concat()), self.trace.shape(&[&axes[..], &[bound]].concat()));
+        self.iota(shape, shape.rank() - 1).eq(ids).with_kind(Kind::Loose)
     }
 
     #[track_caller]
-    fn bound(self) -> Option<usize> {
+    pub(super) fn bound(self) -> Option<usize> {
         match self.kind {
             Kind::Whole(Some(bound)) if self.ty().shape.size() == 1 => Some(bound),
             _ => {
@@ -87,7 +94,7 @@ impl<'t> Value<'t> {
     }
 
     /// These ids as an index map, if they are an input, perhaps read through other maps.
-    fn as_map(self, bound: usize) -> Option<MapId> {
+    pub(super) fn as_map(self, bound: usize) -> Option<MapId> {
         self.trace.tape(|tape| {
             let (mut node, mut through) = (self.node, Vec::new());
             while let Op::Gather(map) = tape.ir[node].op {

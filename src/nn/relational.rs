@@ -59,12 +59,12 @@ impl<'t> RgcnConv<'t> {
             weight = mixed.reshape([relations, src.width(), self.width]);
         }
         let mut y = g.update(|v| {
-            let counts = v.in_neighbors().map(|u| u.edge(kind).one_hot()).sum();
-            let message = |u: crate::Neighbor<'t>| {
-                let product = u.get(src).matmul(weight.pick(u.edge(kind)));
-                if self.aggr == Aggregation::Mean { product / counts.pick(u.edge(kind)) } else { product }
-            };
-            v.in_neighbors().map(message).sum()
+            let products = v.in_neighbors().map(|u| u.get(src).matmul(weight.pick(u.edge(kind))));
+            if self.aggr == Aggregation::Sum {
+                return products.sum();
+            }
+            let counts = v.in_neighbors().map(|u| u.edge(kind)).frequencies();
+            products.zip(counts).map(|(product, count)| product / count).sum()
         });
         if self.root_weight {
             y += g.dst().get(dst).matmul(p.param("root", [dst.width(), self.width], Init::Glorot));

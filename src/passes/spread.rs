@@ -5,13 +5,14 @@
 //! sum.src e         ->  return.sum (sum.src e)
 //! y * return.sum s  ->  return.sum (halo y * s)      if y follows from the graph: it spares a pass over the table
 //! sum.all x         ->  allreduce.sum (sum.all x)    and so for all that leads to rows which every rank has
+//! pair (degree.pair) ->  pick(src (sum.src one_hot))  if the pairs' rows lie on several ranks
 //! keep              ->  global keep                  a row draws what it would draw in the whole graph
 //! ```
 //!
 //! It comes after all other passes, so nothing differentiates an exchange or moves work across one.
 
 use super::{Builder, Goal, Rewrites, rebuild};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, Shape};
 use crate::ir::{Binary, Exchange, Fold, Ir, MapId, MapKind, NodeId, Op, Reduction, SetId, SetKind, Sets, Type};
 
 /// The program that one rank runs, when `vertices` and all edges among them are divided.
@@ -30,7 +31,11 @@ pub(crate) fn spread(source: &Goal, vertices: SetId) -> Result<Goal> {
                 let keep = b.node(op, &[], Some(Type { set: b.ir.sets().map(global).to, ..ty }));
                 b.gather(global, keep)
             }
-            Op::Gather(map) => spread.gather(b, map, args[0]),
+            Op::Gather(map) => {
+                let counted = source.ir[source.ir[visit.id].args[0]].op == Op::Degree(map);
+                let frequencies = if counted { spread.frequencies(b, map) } else { None };
+                frequencies.unwrap_or_else(|| spread.gather(b, map, args[0]))
+            }
             Op::Aggregate(reduction, map) => spread.aggregate(b, reduction, map, args[0]),
             Op::Degree(map) => spread.degree(b, map),
             // Not in the forward pass, where a harmless infinite y would turn a rank's empty sum to NaN.
@@ -150,6 +155,27 @@ impl Spread {
         }
         let local = b.node(Op::Degree(map), &[], None);
         self.combine(b, Fold::Sum, map, local)
+    }
+
+    /// For each edge, how many have its id and its end, if one rank cannot count them. Pairs are not exchanged, so
+    /// the counts go by way of a row for each vertex, with an element for each id.
+    fn frequencies(&self, b: &mut Builder, to_pair: MapId) -> Option<NodeId> {
+        let MapKind::ToPair(pairs) = b.kind(to_pair) else { return None };
+        let sets = b.ir.sets();
+        let &SetKind::Pairs(ids, end) = sets.set(pairs) else { return None };
+        let bound_set = sets.map(ids).to;
+        let &SetKind::Fixed(bound) = sets.set(bound_set) else { return None };
+        if sets.map(end).to != self.halo && !self.reads_ids_of_sources(sets, ids) {
+            return None;
+        }
+        let all = b.node(Op::Iota, &[], Some(Type { set: SetId::SHARED, shape: Shape::new(&[bound]) }));
+        let each = b.node(Op::Reshape, &[all], Some(Type { set: bound_set, shape: Shape::ONE }));
+        let own = self.gather(b, ids, each);
+        let one_hot = b.binary(Binary::Eq, all, own);
+        let counts = self.aggregate(b, Reduction::SUM, end, one_hot);
+        let counts = self.gather(b, end, counts);
+        let chosen = b.mul(one_hot, counts);
+        Some(b.node(Op::Reduce(Fold::Sum, 0), &[chosen], None))
     }
 
     /// Completes what was reduced by `map` from this rank's rows alone.

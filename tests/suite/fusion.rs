@@ -103,6 +103,25 @@ fn relational_convolution_builds_no_matrix_for_an_edge() {
 }
 
 #[test]
+fn a_mean_for_each_relation_moves_about_as_much_as_a_sum() {
+    let device = Device::cpu_with_threads(1);
+    let kinds: Vec<i64> = (0..20_000).map(|edge| edge * edge % 474).collect();
+    let inputs = Inputs::new()
+        .graph("g", &Graph::new(500, (0..20_000).map(|edge| (edge % 499, edge % 500))).unwrap())
+        .tensor("x", &tensor(&device, [500, 64], &random(500 * 64, 0)))
+        .tensor("kind", &Tensor::new(&device, [20_000], &kinds).unwrap());
+    let [sum, mean] = [Aggregation::Sum, Aggregation::Mean].map(|how| {
+        let program = trained(|p, g, x| RgcnConv::new(8, g.ids("kind", 474)).aggr(how).apply(p, g, x));
+        let ir = program.plan_step([]).unwrap().ir();
+        assert!(!ir.lines().any(|line| line.ends_with("[474]")), "some row has an element for each relation: {ir}");
+        let mut state = program.init(&device, 0).unwrap();
+        let (_, profile) = Profile::record(|| program.step(&mut state, &inputs, []).unwrap());
+        profile.spans().iter().filter_map(|span| span.bytes).sum::<f64>()
+    });
+    assert!(sum > 0.0 && mean < 1.1 * sum, "{mean} bytes against {sum}");
+}
+
+#[test]
 fn a_chain_of_edge_features_costs_in_proportion_to_its_length() {
     let tanhs = |layers: usize| {
         let program = trained(|_, g, mut h| {
