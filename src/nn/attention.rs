@@ -18,6 +18,14 @@ fn attend<'t>(
     })
 }
 
+/// A row of features. As in PyG, attention takes no further axis, since its own is the heads'.
+fn features(x: Value<'_>) -> Value<'_> {
+    if x.shape().iter().rev().skip(1).any(|&length| length > 1) {
+        x.fail(format!("attention needs rows of one axis, but these are {:?}: `flatten` them", x.shape()));
+    }
+    x.flatten()
+}
+
 fn join_heads(x: Value<'_>, concat: bool) -> Value<'_> {
     if concat { x.flatten() } else { x.mean(0).flatten() }
 }
@@ -90,7 +98,7 @@ macro_rules! gat_layer {
 
             /// The edges that are attended to, and their features.
             fn edges(self, p: Scope<'t>, g: Edges<'t>) -> (Edges<'t>, Option<Value<'t>>) {
-                let Some(mut e) = self.edge_attr else {
+                let Some(mut e) = self.edge_attr.map(features) else {
                     return (if self.add_self_loops { g.with_self_loops() } else { g }, None);
                 };
                 let mut g = g;
@@ -105,7 +113,7 @@ macro_rules! gat_layer {
             }
 
             fn project(self, p: Scope<'t>, x: Value<'t>, bias: bool) -> Value<'t> {
-                Linear::glorot(self.heads * self.width).bias(bias).apply(p, x).reshape([self.heads, self.width])
+                Linear::glorot(self.heads * self.width).bias(bias).apply(p, features(x)).reshape([self.heads, self.width])
             }
 
             fn attention_vector(self, p: Scope<'t>, name: &str) -> Value<'t> {
@@ -114,7 +122,7 @@ macro_rules! gat_layer {
 
             fn finish(self, p: Scope<'t>, sum: Value<'t>, own: Value<'t>) -> Value<'t> {
                 let y = join_heads(sum, self.concat);
-                let y = if self.residual { y + Linear::glorot(y.width()).apply(p / "res", own) } else { y };
+                let y = if self.residual { y + Linear::glorot(y.width()).apply(p / "res", features(own)) } else { y };
                 biased(p, y, self.bias)
             }
         }
@@ -239,9 +247,12 @@ impl<'t> TransformerConv<'t> {
     #[track_caller]
     pub fn apply_with_attention(self, p: Scope<'t>, g: Edges<'t>, x: impl Ends<'t>) -> (Value<'t>, Value<'t>) {
         let (src, dst) = x.ends();
-        let dst = g.dst().get(dst);
+        let dst = features(g.dst().get(dst));
         let project = |name, x, bias| {
-            Linear::new(self.heads * self.width).bias(bias).apply(p / name, x).reshape([self.heads, self.width])
+            Linear::new(self.heads * self.width)
+                .bias(bias)
+                .apply(p / name, features(x))
+                .reshape([self.heads, self.width])
         };
         let [key, query, value] =
             [("lin_key", src), ("lin_query", dst), ("lin_value", src)].map(|(name, x)| project(name, x, self.bias));

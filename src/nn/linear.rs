@@ -1,6 +1,6 @@
 //! The dense layer.
 
-use super::Traced;
+use super::{Traced, along_last};
 use crate::{Init, Scope, Value};
 
 /// `x W' + b` along the last axis, with a `weight` of `[out, in]` and a `bias`.
@@ -31,7 +31,7 @@ impl<'t> Linear<'t> {
     pub fn apply(self, p: Scope<'t>, x: Value<'t>) -> Value<'t> {
         let usual = Init::Uniform((x.width() as f64).sqrt().recip());
         let y = x.matmul(p.param("weight", [self.width, x.width()], self.init.unwrap_or(usual)).transpose(0, 1));
-        if self.bias { y + p.param("bias", [self.width], usual) } else { y }
+        if self.bias { y + along_last(y, p.param("bias", [self.width], usual)) } else { y }
     }
 
     /// A layer with no bias and Glorot's weights, as most graph layers begin.

@@ -1,6 +1,6 @@
 //! Layers built around a network or a gate that the messages pass through.
 
-use super::{Aggregation, Linear, Traced, biased};
+use super::{Aggregation, Linear, Traced, along_last, biased};
 use crate::{Edges, Ends, Init, Neighbor, Scope, Value, Vertex, concat};
 
 /// `(1 + eps) * own + sum`, with `eps` trained or fixed.
@@ -82,6 +82,7 @@ impl<'t, F: Fn(Scope<'t>, Value<'t>) -> Value<'t>> GineConv<'t, F> {
     pub fn apply(self, p: Scope<'t>, g: Edges<'t>, x: impl Ends<'t>) -> Value<'t> {
         let ((src, dst), e) = (x.ends(), self.edge_attr);
         let e = if self.project_edges || e.width() != src.width() { e.linear(p / "lin", src.width()) } else { e };
+        let e = along_last(src, e);
         let sum = g.update(|v| v.in_neighbors().map(|u| (u.get(src) + u.edge(e)).relu()).sum());
         (self.network)(p / "nn", with_own(p, sum, g.dst().get(dst), self.eps, self.train_eps))
     }
@@ -97,7 +98,7 @@ pub struct EdgeConv<'t, F> {
 }
 
 impl<'t, F: Fn(Scope<'t>, Value<'t>) -> Value<'t>> EdgeConv<'t, F> {
-    /// A layer around a network, which is given the scope `nn`.
+    /// A layer around a network, which is given the scope `nn`. To a normalisation in it, the batch is all edges.
     pub fn new(network: F) -> Self {
         Self { network, aggr: Aggregation::Max, traced: Traced::default() }
     }

@@ -58,5 +58,11 @@ type Traced<'t> = std::marker::PhantomData<Value<'t>>;
 
 /// Adds a `bias` that starts at 0, if one is wanted.
 fn biased<'t>(p: Scope<'t>, x: Value<'t>, wanted: bool) -> Value<'t> {
-    if wanted { x + p.param("bias", [x.width()], Init::Const(0.0)) } else { x }
+    if wanted { x + along_last(x, p.param("bias", [x.width()], Init::Const(0.0))) } else { x }
+}
+
+/// `part`, with axes of length 1 put before its own until it has the rank of `x`, as PyTorch broadcasts.
+fn along_last<'t>(x: Value<'t>, part: Value<'t>) -> Value<'t> {
+    let missing = x.shape().len().saturating_sub(part.shape().len());
+    part.reshape([vec![1; missing], part.shape()].concat())
 }

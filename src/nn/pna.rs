@@ -93,8 +93,8 @@ impl<'t> PnaConv<'t> {
                 self.width
             ));
             return x;
-        } else if self.aggregators.is_empty() || self.scalers.is_empty() || !self.means[0].is_normal() {
-            p.fail("PNA needs an aggregator, a scaler, and a degree histogram with an edge in it");
+        } else if self.aggregators.is_empty() || self.scalers.is_empty() || self.means[0].is_nan() {
+            p.fail("PNA needs an aggregator, a scaler, and a degree histogram with a vertex in it");
             return x;
         }
         let inner = if self.divide_input { x.width() / self.towers } else { x.width() };

@@ -3,7 +3,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod blocks;
 mod compare;
+mod corners;
 mod differences;
 mod dropout;
 mod fixture;

@@ -6,37 +6,42 @@ are computed from them in f64, so that the tests' tolerance is all for our own r
 
 import shutil
 import zlib
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file, save_model
-from torch import nn, optim
+from torch import Tensor, nn, optim
 from torch_geometric import nn as pyg
 
 FOLDER = Path(__file__).parent / "fixtures"
 VERTICES, DESTINATIONS, WIDTH, DST_WIDTH, EDGE_WIDTH, RELATIONS = 13, 9, 7, 4, 3, 5
 PAIR = (WIDTH, DST_WIDTH)
-EXPECTED = {}
+EXPECTED: dict[str, Tensor] = {}
+
+Outputs = dict[str, Tensor]
+# The edges, and how many sources and destinations there are.
+Graph = tuple[Tensor, tuple[int, int]]
 
 
-def start(name):
+def start(name: str) -> None:
     """Seeds by name, so that adding a case leaves the others as they were."""
     torch.manual_seed(zlib.crc32(name.encode()))
 
 
-def keep(prefix, tensors):
+def keep(prefix: str, tensors: Mapping[str, Tensor]) -> None:
     for key, tensor in tensors.items():
         dtype = torch.float32 if tensor.is_floating_point() else torch.int16
         EXPECTED[f"{prefix}/{key}"] = tensor.detach().to(dtype).contiguous().clone()
 
 
-def uniform(*shape):
+def uniform(*shape: int) -> Tensor:
     return torch.rand(shape) * 2 - 1
 
 
-def save_random_weights(name, module):
+def save_random_weights(name: str, module: nn.Module) -> nn.Module:
     """Replaces the weights, since a bias of 0 or a scale of 1 would hide mistakes."""
     for weight in module.parameters():
         weight.data = uniform(*weight.shape) * 0.7
@@ -44,10 +49,10 @@ def save_random_weights(name, module):
     return module.double()
 
 
-def awkward(sources, destinations, hub=0):
+def awkward(sources: int, destinations: int, hub: int = 0) -> Graph:
     """Directed and in no order, with duplicates and repeated loops. The last two vertices of each end are isolated."""
 
-    def some(count):
+    def some(count: int) -> Tensor:
         return torch.stack([torch.randint(end - 2, (count,)) for end in (sources, destinations)])
 
     into, out_of = some(hub), some(hub)
@@ -58,60 +63,60 @@ def awkward(sources, destinations, hub=0):
     return edges[:, torch.randperm(edges.shape[1])], (sources, destinations)
 
 
-def square():
+def square() -> Graph:
     return awkward(VERTICES, VERTICES)
 
 
-def hubs():
+def hubs() -> Graph:
     return awkward(41, 41, hub=1150)
 
 
-def bipartite():
+def bipartite() -> Graph:
     return awkward(VERTICES, DESTINATIONS)
 
 
-def membership():
+def membership() -> Graph:
     """Unsorted, with an empty graph and a graph of one vertex."""
     owners = torch.tensor([3, 0, 0, 4, 3, 1, 0, 4, 4, 3, 0, 3, 4])
     return torch.stack([torch.arange(VERTICES), owners]), (VERTICES, 5)
 
 
-def convolve(module, edges, x, x_dst=None, **per_edge):
+def convolve(module: nn.Module, edges: Tensor, x: Tensor, x_dst: Tensor | None = None, **per_edge: Tensor) -> Tensor:
     return module(x if x_dst is None else (x, x_dst), edges, **per_edge)
 
 
-def attend(module, edges, x, x_dst=None, **per_edge):
+def attend(module: nn.Module, edges: Tensor, x: Tensor, x_dst: Tensor | None = None, **per_edge: Tensor) -> Outputs:
     y, (_, weights) = convolve(module, edges, x, x_dst, return_attention_weights=True, **per_edge)
     return {"y": y, "attention": weights}
 
 
-def attend_in_block(module, edges, x):
+def attend_in_block(module: nn.Module, edges: Tensor, x: Tensor) -> Outputs:
     return attend(module, edges, x, x[:DESTINATIONS])
 
 
-def equal_widths(module, edges, x, x_dst, **per_edge):
+def equal_widths(module: nn.Module, edges: Tensor, x: Tensor, x_dst: Tensor, **per_edge: Tensor) -> Tensor:
     return convolve(module, edges, x[:, :3], x_dst[:, :3], **per_edge)
 
 
-def nearly_equal_rows(module, edges, x):
+def nearly_equal_rows(module: nn.Module, edges: Tensor, x: Tensor) -> Tensor:
     """Puts variances on both sides of 1e-5, below which PyG's deviation is 0."""
     return module(x * 0.008, edges)
 
 
-def alone(module, edges, x):
+def alone(module: nn.Module, edges: Tensor, x: Tensor) -> Tensor:
     return module(x)
 
 
-def by_graph(module, edges, x):
+def by_graph(module: nn.Module, edges: Tensor, x: Tensor) -> Tensor:
     return module(x, edges[1])
 
 
-def pools(module, edges, x):
+def pools(module: nn.Module, edges: Tensor, x: Tensor) -> Tensor:
     each = [pyg.global_add_pool, pyg.global_mean_pool, pyg.global_max_pool]
     return torch.cat([pool(x, edges[1]) for pool in each], 1)
 
 
-def losses(module, edges, x, target, label):
+def losses(module: nn.Module, edges: Tensor, x: Tensor, target: Tensor, label: Tensor) -> Outputs:
     # Logits of up to 100, which overflow a plain exponential.
     return {
         "y": F.cross_entropy(100 * x, label, reduction="none")[:, None],
@@ -120,13 +125,46 @@ def losses(module, edges, x, target, label):
     }
 
 
-def overridden_loops(edges):
+class Several(nn.ModuleDict):
+    def reset_parameters(self) -> None:
+        for module in self.values():
+            pyg.inits.reset(module)
+
+
+def two_axes(x: Tensor) -> Tensor:
+    return x[:, :6].reshape(-1, 2, 3)
+
+
+def each_on_two_axes(modules: Several, edges: Tensor, x: Tensor) -> Outputs:
+    return {name: module(two_axes(x)) for name, module in modules.items()}
+
+
+def convolve_two_axes(convs: Several, edges: Tensor, x: Tensor, edge_attr: Tensor) -> Outputs:
+    """PyG wants the vertices on the last axis but one."""
+    x = two_axes(x).transpose(0, 1)
+    outputs = {name: conv(x, edges, *[edge_attr] * (name == "gine")) for name, conv in convs.items()}
+    outputs["pool"] = pyg.global_max_pool(x[:, edges[0]], edges[1], VERTICES)
+    return {name: y.transpose(0, 1) for name, y in outputs.items()}
+
+
+def wider_losses(module: nn.Module, edges: Tensor, x: Tensor, target: Tensor) -> Outputs:
+    logits, chances = 10 * two_axes(x), two_axes(target)
+    each = {
+        "y": F.cross_entropy(logits, chances.argmax(1), reduction="none"),
+        "soft": F.cross_entropy(logits, chances, reduction="none"),
+        "binary": F.binary_cross_entropy_with_logits(logits, 3 * chances - 1, reduction="none"),
+        "squared": F.mse_loss(logits, chances, reduction="none"),
+    }
+    return {name: loss.flatten(1).mean(1, keepdim=True) for name, loss in each.items()}
+
+
+def overridden_loops(edges: Tensor) -> list[int]:
     """Each loop that a later loop of the same vertex replaces."""
     pairs = edges.T.tolist()
     return [at for at, (u, v) in enumerate(pairs) if u == v and [u, v] in pairs[at + 1 :]]
 
 
-def initial_ranges(module):
+def initial_ranges(module: nn.Module) -> Outputs:
     """The least and the greatest value that each part of the state starts with, over many draws."""
     draws = {key: [] for key in module.state_dict()}
     for _ in range(1000 if draws else 0):
@@ -136,7 +174,7 @@ def initial_ranges(module):
     return {key: torch.stack(torch.stack(tensors).aminmax()) for key, tensors in draws.items()}
 
 
-def layer(name, module, extra="", graph=square, call=convolve, training=False):
+def layer(name: str, module: nn.Module, extra: str = "", graph: Callable[[], Graph] = square, call: Callable[..., Tensor | Outputs] = convolve, training: bool = False) -> None:
     start(name)
     edges, sizes = graph()
     count = edges.shape[1]
@@ -172,11 +210,11 @@ def layer(name, module, extra="", graph=square, call=convolve, training=False):
     keep(f"{name}/gradient", gradients)
 
 
-def mlp(width, hidden=9, out=5):
+def mlp(width: int, hidden: int = 9, out: int = 5) -> nn.Module:
     return nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, out))
 
 
-def layers():
+def layers() -> None:
     layer("gcn", pyg.GCNConv(WIDTH, 5))
     layer("gcn_hubs", pyg.GCNConv(WIDTH, 5, improved=True), "edge_weight", hubs)
     layer("gcn_no_loops", pyg.GCNConv(WIDTH, 5, add_self_loops=False, bias=False), "edge_weight")
@@ -231,8 +269,21 @@ def layers():
     layer("pools", nn.Identity(), "", membership, pools)
     layer("losses", nn.Identity(), "target label", square, losses)
 
+    network = nn.Sequential(nn.Linear(2 * WIDTH, 9), nn.BatchNorm1d(9), nn.ReLU(), nn.Linear(9, 5), pyg.LayerNorm(5))
+    layer("edge_conv_norms", pyg.EdgeConv(network), training=True)
+    norms = {"batch": pyg.BatchNorm(2), "whole": pyg.LayerNorm(3), "vertex": pyg.LayerNorm(3, mode="node")}
+    layer("dense_axes", Several(norms | {"y": nn.Linear(3, 5)}), call=each_on_two_axes, training=True)
+    convs = {
+        "y": pyg.GCNConv(3, 2),
+        "sage": pyg.SAGEConv(3, 2, normalize=True, project=True),
+        "gine": pyg.GINEConv(mlp(3)),
+        "gated": pyg.ResGatedGraphConv(3, 2),
+    }
+    layer("convolution_axes", Several(convs), "edge_attr", call=convolve_two_axes)
+    layer("losses_axes", nn.Identity(), "target", call=wider_losses)
 
-def steps(name, module, make_optimizer, clip_norm=None, clip_value=None):
+
+def steps(name: str, module: nn.Module, make_optimizer: Callable[[Iterable[Tensor]], optim.Optimizer], clip_norm: float | None = None, clip_value: float | None = None) -> None:
     """Four steps of regression, on batches of different sizes, and then a run on a fifth."""
     start(name)
     module = save_random_weights(name, module)
@@ -254,8 +305,34 @@ def steps(name, module, make_optimizer, clip_norm=None, clip_value=None):
     keep(f"{name}/final", module.state_dict())
 
 
-def optimizers():
-    def dense():
+class Frozen(nn.Module):
+    """Only `trained` gets a gradient other than 0, and `rounded` alone gets one of 0."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.detached, self.unused, self.rounded, self.trained = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.trained(self.detached(x).detach()) + self.rounded(x).sign()
+        return y if self.training else y + self.unused(x)
+
+
+class Force(nn.Sequential):
+    """The gradient of an energy, which the last bias is no part of."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        x.requires_grad_()
+        return torch.autograd.grad(super().forward(x).sum(), x, create_graph=True)[0]
+
+
+class NormTwice(pyg.BatchNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        once = super().forward(two_axes(x))
+        return torch.cat([super().forward(once.exp()).flatten(1), x[:, 6:]], 1)
+
+
+def optimizers() -> None:
+    def dense() -> nn.Module:
         return nn.Linear(WIDTH, WIDTH)
 
     steps("adam", dense(), lambda weights: optim.Adam(weights, 0.1, weight_decay=0.1))
@@ -263,27 +340,33 @@ def optimizers():
     steps("momentum", dense(), lambda weights: optim.SGD(weights, 0.3, momentum=0.9, weight_decay=0.1))
     steps("nesterov", dense(), lambda weights: optim.SGD(weights, 0.3, momentum=0.8, nesterov=True), clip_norm=0.8)
     steps("running_statistics", pyg.BatchNorm(WIDTH, momentum=0.3), lambda weights: optim.SGD(weights, 0.3))
+    steps("norm_twice", NormTwice(2, momentum=0.3), lambda weights: optim.SGD(weights, 0.3))
+    steps("frozen_adam", Frozen(), lambda weights: optim.Adam(weights, 0.1, weight_decay=0.1))
+    steps("frozen_adam_w", Frozen(), lambda weights: optim.AdamW(weights, 0.1))
+    steps("frozen_momentum", Frozen(), lambda weights: optim.SGD(weights, 0.3, momentum=0.9, weight_decay=0.1))
+    energy = Force(nn.Linear(WIDTH, 4), nn.Tanh(), nn.Linear(4, 1))
+    steps("force", energy, lambda weights: optim.Adam(weights, 0.1, weight_decay=0.1))
 
 
 class Stack(nn.Module):
-    def __init__(self, convs, activation):
+    def __init__(self, convs: list[nn.Module], activation: Callable[[Tensor], Tensor]) -> None:
         super().__init__()
         self.convs, self.activation = nn.ModuleList(convs), activation
 
-    def forward(self, x, edges):
+    def forward(self, x: Tensor, edges: Tensor) -> Tensor:
         return self.convs[1](self.activation(self.convs[0](x, edges)), edges)
 
 
 class Appnp(nn.Module):
-    def __init__(self, lins):
+    def __init__(self, lins: list[nn.Module]) -> None:
         super().__init__()
         self.lins, self.propagate = nn.ModuleList(lins), pyg.APPNP(10, 0.1)
 
-    def forward(self, x, edges):
+    def forward(self, x: Tensor, edges: Tensor) -> Tensor:
         return self.propagate(self.lins[1](self.lins[0](x).relu()), edges)
 
 
-def models():
+def models() -> None:
     """The models of `sunstar train --hidden 5 --heads 3`: their logits, and their weights after two plain steps."""
     start("models")
     (edges, _), x, y = square(), uniform(VERTICES, WIDTH), torch.arange(VERTICES) % 3

@@ -37,6 +37,10 @@ fn mlp<'t>(p: Scope<'t>, x: Value<'t>) -> Value<'t> {
     x.linear(p / 0, 9).relu().linear(p / 2, 5)
 }
 
+fn two_axes(x: Value<'_>) -> Value<'_> {
+    x.slice(0, ..6).reshape([2, 3])
+}
+
 const DEGREES: &[usize] = &[2, 1, 4, 0, 3];
 
 table! {
@@ -120,5 +124,35 @@ table! {
         c.p.output("binary", binary_cross_entropy_with_logits(100.0 * c.x, target));
         c.p.output("squared", 100.0 * squared_error(c.x, target));
         cross_entropy(100.0 * c.x, c.g.src().ids("label", 7))
+    };
+
+    edge_conv_norms, Same: |c| {
+        let conv = EdgeConv::new(|p, h| {
+            let h = BatchNorm::new().torch_names(true).apply(p / 1, h.linear(p / 0, 9));
+            LayerNorm::new().apply(p / 4, h.relu().linear(p / 3, 5))
+        });
+        conv.apply(c.p, c.g, c.x)
+    };
+    dense_axes, Same: |c| {
+        let (p, x) = (c.p, two_axes(c.x));
+        p.output("batch", BatchNorm::new().apply(p / "batch", x));
+        p.output("whole", LayerNorm::new().apply(p / "whole", x));
+        p.output("vertex", LayerNorm::new().per_vertex(true).apply(p / "vertex", x));
+        x.linear(p / "y", 5)
+    };
+    convolution_axes, Same: |c| {
+        let (p, x) = (c.p, two_axes(c.x));
+        p.output("sage", SageConv::new(2).normalize(true).project(true).apply(p / "sage", c.g, x));
+        p.output("gine", GineConv::new(mlp, c.edge_attr()).apply(p / "gine", c.g, x));
+        p.output("gated", ResGatedGraphConv::new(2).apply(p / "gated", c.g, x));
+        p.output("pool", global_max_pool(c.g, x));
+        GcnConv::new(2).apply(p / "y", c.g, x)
+    };
+    losses_axes, Same: |c| {
+        let (logits, chances) = (10.0 * two_axes(c.x), two_axes(c.g.src().input("target", [7])));
+        c.p.output("soft", cross_entropy(logits, chances));
+        c.p.output("binary", binary_cross_entropy_with_logits(logits, 3.0 * chances - 1.0));
+        c.p.output("squared", squared_error(logits, chances));
+        cross_entropy(logits, chances.argmax(0))
     };
 }

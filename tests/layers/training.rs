@@ -3,7 +3,7 @@
 use crate::support::{assert_close, numbers, on_each_device};
 use crate::{TOLERANCE, fixture};
 use sunstar::nn::*;
-use sunstar::{DType, Device, Inputs, Program, Scope, Value};
+use sunstar::{DType, Device, Inputs, Program, Scope, Value, concat};
 
 /// Takes four steps on batches of different sizes, and runs on a fifth.
 fn assert_steps_agree(
@@ -69,4 +69,37 @@ fn running_statistics(device: &Device) {
     );
 }
 
+fn a_tied_norm_updates_its_statistics_twice(device: &Device) {
+    fn twice<'t>(p: Scope<'t>, x: Value<'t>) -> Value<'t> {
+        let norm = |x| BatchNorm::new().momentum(0.3).apply(p.tied(), x);
+        concat([norm(norm(x.slice(0, ..6).reshape([2, 3])).exp()).flatten(), x.slice(0, 6..)], 0)
+    }
+    assert_steps_agree("norm_twice", device, twice, |t, loss| Sgd::new(0.3).minimize(t, loss));
+}
+
+fn frozen_weights_stay(device: &Device) {
+    fn frozen<'t>(p: Scope<'t>, x: Value<'t>) -> Value<'t> {
+        let y = dense(p / "trained", dense(p / "detached", x).detach()) + dense(p / "rounded", x).sign();
+        p.training().select(y, y + dense(p / "unused", x))
+    }
+    assert_steps_agree("frozen_adam", device, frozen, |t, loss| Adam::new(0.1).weight_decay(0.1).minimize(t, loss));
+    // An optimiser for each group, of which two have nothing to do.
+    assert_steps_agree("frozen_adam_w", device, frozen, |t, loss| {
+        for group in ["trained", "detached", "rounded", "unused"] {
+            AdamW::new(0.1).minimize(t / group, loss);
+        }
+    });
+    assert_steps_agree("frozen_momentum", device, frozen, |t, loss| {
+        Sgd::new(0.3).momentum(0.9).weight_decay(0.1).minimize(t, loss);
+    });
+}
+
+fn a_bias_that_a_force_lacks_stays(device: &Device) {
+    fn force<'t>(p: Scope<'t>, x: Value<'t>) -> Value<'t> {
+        x.linear(p / 0, 4).tanh().linear(p / 2, 1).rows().sum().grad(x)
+    }
+    assert_steps_agree("force", device, force, |t, loss| Adam::new(0.1).weight_decay(0.1).minimize(t, loss));
+}
+
 on_each_device!(adam, adam_w, momentum, nesterov, running_statistics);
+on_each_device!(a_tied_norm_updates_its_statistics_twice, frozen_weights_stay, a_bias_that_a_force_lacks_stays);

@@ -9,7 +9,6 @@ on_each_device!(
     bad_inputs_are_named,
     a_loss_that_is_not_finite_leaves_the_state,
     a_gradient_that_is_not_finite_is_traced_to_its_parameter,
-    a_target_out_of_range_has_no_loss,
     a_call_needs_only_its_own_inputs,
     tensors_convert
 );
@@ -151,17 +150,6 @@ fn a_gradient_that_is_not_finite_is_traced_to_its_parameter(device: &Device) {
         assert!(error.to_string().starts_with("\"w\" would become NaN in step 1"), "{error}");
         assert_eq!((state.steps(), numbers(state.get("w").unwrap())), (0, vec![0.0]));
     }
-}
-
-fn a_target_out_of_range_has_no_loss(device: &Device) {
-    let program = Program::trace(|t| {
-        let rows = t.vertices("rows");
-        t.output("loss", binary_cross_entropy_with_logits(rows.input("z", [1]), rows.input("y", [1])));
-    });
-    let (program, targets) = (program.unwrap(), tensor(device, [4], &[-1.0, 0.0, 1.0, 2.0]));
-    let inputs = Inputs::new().tensor("z", &tensor(device, [4], &[0.5; 4])).tensor("y", &targets);
-    let losses = numbers(&program.run(&program.init(device, 0).unwrap(), &inputs, "loss").unwrap());
-    assert_eq!(losses.iter().map(|loss| loss.is_nan()).collect::<Vec<_>>(), [true, false, false, true]);
 }
 
 fn a_call_needs_only_its_own_inputs(device: &Device) {

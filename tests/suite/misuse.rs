@@ -84,7 +84,7 @@ fn each_mistake_has_its_message() {
         Adam::new(-0.1).minimize(t, x.linear(t, 1).rows().mean());
         Adam::new(0.1).eps(-1.0).minimize(t, x.linear(t, 1).rows().mean());
         AdamW::new(0.1).weight_decay(f64::NAN).minimize(t, x.linear(t, 1).rows().mean());
-        Sgd::new(0.1).clip_norm(0.0).minimize(t, x.linear(t, 1).rows().mean());
+        Sgd::new(0.1).clip_norm(-1.0).minimize(t, x.linear(t, 1).rows().mean());
         Sgd::new(0.1).momentum(-0.9).minimize(t, x.linear(t, 1).rows().mean());
         Sgd::new(0.1).nesterov(true).minimize(t, x.linear(t, 1).rows().mean());
         t.param("w", [1], Init::Normal(f64::NAN));
@@ -94,6 +94,15 @@ fn each_mistake_has_its_message() {
         cross_entropy(x, g.src().input("y", [1]));
         binary_cross_entropy_with_logits(x.slice(0, ..2), g.src().ids("y", 2));
         squared_error(x.reshape([8, 1]), x.reshape([1, 8]));
+        cross_entropy(x.reshape([2, 4]), x.reshape([4, 2]).argmax(0));
+        GatConv::new(4).apply(t, g, x.reshape([2, 4]));
+        GcnConv::new(4).normalize(false).add_self_loops(true).apply(t, g, x);
+        GcnConv::new(4).edge_weight(x).apply(t, t.edges("block", g.src(), g.src().prefix("first")), x);
+        Appnp::new(2, 0.1).apply(t, t.edges("block", g.src(), g.src().prefix("first")), x);
+        BatchNorm::new().eps(-1.0).apply(t, x);
+        BatchNorm::new().track_running_stats(false).allow_single_element(true).apply(t, x);
+        x.require(x.gt(0.0), "x must be positive");
+        x.rows().frequencies();
         t.fail("this layer needs an even width");
     };
     expect_file!["misuse.txt"].assert_eq(&messages);
