@@ -174,7 +174,14 @@ def initial_ranges(module: nn.Module) -> Outputs:
     return {key: torch.stack(torch.stack(tensors).aminmax()) for key, tensors in draws.items()}
 
 
-def layer(name: str, module: nn.Module, extra: str = "", graph: Callable[[], Graph] = square, call: Callable[..., Tensor | Outputs] = convolve, training: bool = False) -> None:
+def layer(
+    name: str,
+    module: nn.Module,
+    extra: str = "",
+    graph: Callable[[], Graph] = square,
+    call: Callable[..., Tensor | Outputs] = convolve,
+    training: bool = False,
+) -> None:
     start(name)
     edges, sizes = graph()
     count = edges.shape[1]
@@ -283,7 +290,13 @@ def layers() -> None:
     layer("losses_axes", nn.Identity(), "target", call=wider_losses)
 
 
-def steps(name: str, module: nn.Module, make_optimizer: Callable[[Iterable[Tensor]], optim.Optimizer], clip_norm: float | None = None, clip_value: float | None = None) -> None:
+def steps(
+    name: str,
+    module: nn.Module,
+    make_optimizer: Callable[[Iterable[Tensor]], optim.Optimizer],
+    clip_norm: float | None = None,
+    clip_value: float | None = None,
+) -> None:
     """Four steps of regression, on batches of different sizes, and then a run on a fifth."""
     start(name)
     module = save_random_weights(name, module)
