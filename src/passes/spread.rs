@@ -5,7 +5,7 @@
 //! sum.src e         ->  return.sum (sum.src e)
 //! y * return.sum s  ->  return.sum (halo y * s)      if y follows from the graph: it spares a pass over the table
 //! sum.all x         ->  allreduce.sum (sum.all x)    and so for all that leads to rows which every rank has
-//! pair (degree.pair) ->  pick(src (sum.src one_hot))  if the pairs' rows lie on several ranks
+//! pair degree.pair  ->  pick(src (sum.src one_hot))  if a pair's rows lie on several ranks
 //! keep              ->  global keep                  a row draws what it would draw in the whole graph
 //! ```
 //!

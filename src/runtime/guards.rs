@@ -2,7 +2,7 @@
 
 use super::Tensor;
 use super::plan::Wanted;
-use crate::base::Result;
+use crate::base::{Result, Shape};
 use crate::dsl::{self, Guard};
 use crate::ir::{Ir, Node, NodeId, Op, SetId, Type};
 use std::sync::Arc;
@@ -19,7 +19,7 @@ impl Guards {
     /// Adds the place of the first guard that fails, or their count. It is one number, so a GPU is asked only once.
     pub fn add_verdict(&self, ir: &mut Arc<Ir>) -> Option<Wanted> {
         let origin = ir[self.0.first()?.value].origin;
-        let (ir, ty) = (Arc::make_mut(ir), Type { set: SetId::SHARED, shape: crate::base::Shape::ONE });
+        let (ir, ty) = (Arc::make_mut(ir), Type { set: SetId::SHARED, shape: Shape::ONE });
         let mut push = |op, args: &[NodeId]| ir.push(Node { op, args: args.into(), ty, origin });
         let mut node = push(Op::constant(self.0.len() as f64), &[]);
         for (place, guard) in self.0.iter().enumerate().rev() {
