@@ -35,6 +35,9 @@ pub struct Source {
     /// Which of several stored splits to use, from 0
     #[arg(long, value_name = "N")]
     split_index: Option<usize>,
+    /// Labels that mean "no label", beside NA, -1 and the like; with '' even those are classes
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', allow_negative_numbers = true)]
+    unlabelled: Vec<String>,
 
     /// Whether the edge list's first row is a header
     #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
@@ -47,9 +50,26 @@ pub struct Source {
     /// What separates the edge list's fields: a character, tab or space
     #[arg(long, value_name = "CHAR", value_parser = separator, help_heading = AMBIGUITIES)]
     separator: Option<char>,
-    /// Read 1,234 as a little more than 1
+    /// What separates the vertex table's fields
+    #[arg(long, value_name = "CHAR", value_parser = separator, requires = "vertices", help_heading = AMBIGUITIES)]
+    vertex_separator: Option<char>,
+    /// Read 1,234 as a little more than 1, and 1.234 as more than a thousand
     #[arg(long, help_heading = AMBIGUITIES)]
     decimal_comma: bool,
+    /// Read 1.234 as a little more than 1, and 1,234 as more than a thousand
+    #[arg(long, conflicts_with = "decimal_comma", help_heading = AMBIGUITIES)]
+    decimal_point: bool,
+    /// The encoding of text without a byte-order mark, such as windows-1250
+    #[arg(long, value_name = "NAME", help_heading = AMBIGUITIES)]
+    encoding: Option<String>,
+    /// Whether sources and targets are two kinds of vertex, each with its own ids
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(help_heading = AMBIGUITIES)]
+    bipartite: Option<bool>,
+    /// Whether JSON features list values, not the features that are 1
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(help_heading = AMBIGUITIES)]
+    json_values: Option<bool>,
     /// Take ids exactly as they are written
     #[arg(long, help_heading = AMBIGUITIES)]
     text_ids: bool,
@@ -74,6 +94,12 @@ pub struct Source {
     /// The vertex table's features, or none
     #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "vertices", help_heading = AMBIGUITIES)]
     feature_columns: Vec<String>,
+    /// The vertex table's columns with several features in a cell
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "vertices", help_heading = AMBIGUITIES)]
+    vector_columns: Vec<String>,
+    /// The vertex table's split, or none
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "vertices", help_heading = AMBIGUITIES)]
+    split_columns: Vec<String>,
 }
 
 impl Source {
@@ -113,6 +139,7 @@ impl Source {
             .no_self_loops(self.no_self_loops)
             .split_seed(self.split_seed)
             .decimal_comma(self.decimal_comma)
+            .decimal_point(self.decimal_point)
             .text_ids(self.text_ids);
         // SAFETY: no output may name an input, and the flag's help asks the user to leave the file alone.
         #[expect(unsafe_code, reason = "passes the library's duty on to the user")]
@@ -123,6 +150,11 @@ impl Source {
         reader = self.header.into_iter().fold(reader, Reader::header);
         reader = self.vertex_header.into_iter().fold(reader, Reader::vertex_header);
         reader = self.separator.into_iter().fold(reader, Reader::separator);
+        reader = self.vertex_separator.into_iter().fold(reader, Reader::vertex_separator);
+        reader = self.encoding.iter().fold(reader, Reader::encoding);
+        reader = self.bipartite.into_iter().fold(reader, Reader::bipartite);
+        reader = self.json_values.into_iter().fold(reader, Reader::json_values);
+        reader = self.unlabelled.iter().fold(reader, Reader::unlabelled);
         let columns = [
             (Column::Source, self.source_column.as_slice()),
             (Column::Target, self.target_column.as_slice()),
@@ -131,6 +163,8 @@ impl Source {
             (Column::Id, self.id_column.as_slice()),
             (Column::Label, self.label_column.as_slice()),
             (Column::Feature, self.feature_columns.as_slice()),
+            (Column::Vector, self.vector_columns.as_slice()),
+            (Column::Split, self.split_columns.as_slice()),
         ];
         for (role, names) in columns {
             reader = names.iter().fold(reader, |reader, name| reader.column(role, name));

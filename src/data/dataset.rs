@@ -9,6 +9,7 @@ use crate::graph::{Graph, MAX_ROWS};
 use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
+use unicode_normalization::UnicodeNormalization;
 
 /// One of the three parts into which labelled data is divided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -212,8 +213,9 @@ impl Dataset {
 /// A note of two names that are likely to be one.
 fn spelt_alike(things: &str, names: &[String]) -> Option<String> {
     let mut seen = HashMap::new();
-    let (first, second) =
-        names.iter().find_map(|name| Some((seen.insert(name.trim_end_matches('.').to_lowercase(), name)?, name)))?;
+    let (first, second) = names.iter().find_map(|name| {
+        Some((seen.insert(name.trim_end_matches('.').to_lowercase().nfkc().collect::<String>(), name)?, name))
+    })?;
     Some(format!("{first:?} and {second:?} are kept as two {things}"))
 }
 
@@ -241,7 +243,7 @@ fn settle(stored: Option<Masks>, labels: Option<&Labels>, rows: usize, seed: u64
         let split = [Split::Test, Split::Valid].get(place.checked_div(fifth).unwrap_or(2)).unwrap_or(&Split::Train);
         masks[*split as usize][row] = true;
     }
-    notes.push(format!("the data has no split, so it got one of 60%, 20% and 20% from seed {seed}"));
+    notes.push(format!("the data has no split, so it got one of 60%, 20% and 20% from --split-seed {seed}"));
     masks
 }
 

@@ -7,11 +7,13 @@ use super::entry::{Entry, broken};
 use super::folder::Folder;
 use super::join::VertexData;
 use super::parts::Parts;
+use super::reader::Reading;
 use super::text::lines::Lines;
 use super::text::{edge_list, matrix_market, ogb, tu};
-use super::{Reader, Split, limits};
+use super::{Split, limits};
 use crate::base::{Error, Result};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 /// How many names a message lists.
 const LISTED: usize = 8;
@@ -41,21 +43,21 @@ const FOREIGN: &[(&[u8], &str, &str)] = &[
     (b"[", "JSON", EXPORT),
 ];
 
-pub fn read(path: &Path, options: &Reader, given: &VertexData) -> Result<Parts> {
+pub fn read(path: &Path, reading: &Rc<Reading>, given: &VertexData) -> Result<Parts> {
     let (place, name) = (path.parent().unwrap_or(path), path.file_name().unwrap_or_default().to_string_lossy());
     let name = name.to_lowercase();
     let prefix = planetoid::prefix_of(&name).or((name.starts_with("ind.") && !path.exists()).then_some(&name));
     if let Some(prefix) = prefix.filter(|_| place.is_dir() || place.as_os_str().is_empty()) {
-        return planetoid::read(&Folder::on_disk(place, 1, &options.progress)?, place, prefix);
+        return planetoid::read(&Folder::on_disk(place, 1, reading)?, place, prefix);
     }
-    let mut found = locate(path, options)?;
+    let mut found = locate(path, reading)?;
     for _ in 0..=limits::ARCHIVE_DEPTH * 2 {
         found = match found {
             Found::File(entry) if is_zip(&entry)? => Found::Folder(Folder::in_archive(&entry)?),
-            Found::File(entry) => return read_file(&entry, options, given),
+            Found::File(entry) => return read_file(&entry, given),
             Found::Folder(folder) => match &sets(&folder)[..] {
                 [] => Found::File(only_file(folder)?),
-                [(place, set)] => return read_set(&folder, place, set, options, given),
+                [(place, set)] => return read_set(&folder, place, set, given),
                 sets => return Err(several(&folder, "data sets", sets.iter().map(|(place, set)| set.path(place)))),
             },
         };
@@ -64,8 +66,8 @@ pub fn read(path: &Path, options: &Reader, given: &VertexData) -> Result<Parts> 
 }
 
 /// The file at `path`, or the only one in the zip archive there.
-pub fn one_file(path: &Path, options: &Reader) -> Result<Entry> {
-    match locate(path, options)? {
+pub fn one_file(path: &Path, reading: &Rc<Reading>) -> Result<Entry> {
+    match locate(path, reading)? {
         Found::File(entry) if is_zip(&entry)? => only_file(Folder::in_archive(&entry)?),
         Found::File(entry) => Ok(entry),
         Found::Folder(_) => Err(Error::io("read", path, "it is a folder, and a file is needed")),
@@ -78,21 +80,21 @@ enum Found {
 }
 
 /// What is at `path`, which may lead into a zip archive.
-fn locate(path: &Path, options: &Reader) -> Result<Found> {
+fn locate(path: &Path, reading: &Rc<Reading>) -> Result<Found> {
     if path.is_dir() {
-        return Folder::on_disk(path, limits::FOLDER_DEPTH, &options.progress).map(Found::Folder);
+        return Folder::on_disk(path, limits::FOLDER_DEPTH, reading).map(Found::Folder);
     }
     let Some(archive) = path.ancestors().skip(1).find(|ancestor| ancestor.is_file()) else {
-        return Entry::new(path, options.progress.clone()).map(Found::File);
+        return Entry::new(path, reading).map(Found::File);
     };
-    let mut files = Folder::in_archive(&Entry::new(archive, options.progress.clone())?)?.files;
+    let mut files = Folder::in_archive(&Entry::new(archive, reading)?)?.files;
     let is_part =
         |file: &Entry| planetoid::prefix_of(&file.name()).is_some_and(|set| file.path().with_file_name(set) == path);
     files.retain(|file| file.path().starts_with(path) || is_part(file));
     match &files[..] {
         [] => Err(Error::io("read", path, "the archive has no such file")),
         [file] if file.path() == path => Ok(Found::File(file.clone())),
-        _ => Ok(Found::Folder(Folder { path: path.to_owned(), files })),
+        _ => Ok(Found::Folder(Folder::sorted(path, files, reading))),
     }
 }
 
@@ -100,7 +102,7 @@ fn is_zip(entry: &Entry) -> Result<bool> {
     Ok(matches!(entry.head(4)?[..], [b'P', b'K', 3, 4] | [b'P', b'K', 5, 6]))
 }
 
-fn read_file(entry: &Entry, options: &Reader, given: &VertexData) -> Result<Parts> {
+fn read_file(entry: &Entry, given: &VertexData) -> Result<Parts> {
     const TAR_MAGIC_AT: usize = 257;
     let head = entry.head(512)?;
     if head.starts_with(npy::MAGIC) {
@@ -108,7 +110,7 @@ fn read_file(entry: &Entry, options: &Reader, given: &VertexData) -> Result<Part
             return Err(entry.error("one array is not a graph").help("name it edge_index.npy, or put it in an .npz"));
         }
         let place = entry.path().parent().unwrap_or(entry.path());
-        return npz::read(&Folder { path: place.to_owned(), files: vec![entry.clone()] }, place, options, given);
+        return npz::read(&Folder::sorted(place, vec![entry.clone()], &entry.reading), place, given);
     }
     if head.get(TAR_MAGIC_AT..).is_some_and(|rest| rest.starts_with(b"ustar\0") || rest.starts_with(b"ustar  \0")) {
         return Err(entry.error("it is a tar archive").help(UNPACK));
@@ -116,19 +118,23 @@ fn read_file(entry: &Entry, options: &Reader, given: &VertexData) -> Result<Part
     let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&head).trim_ascii_start();
     let begins = |magic: &[u8]| head.get(..magic.len()).is_some_and(|start| start.eq_ignore_ascii_case(magic));
     // Ids may begin with anything, so naming the separator insists on an edge list.
-    if let Some((_, format, help)) = FOREIGN.iter().find(|(magic, ..)| begins(magic) && options.separator.is_none()) {
-        return Err(entry.error(format!("it begins like a {format} file, which cannot be read")).help(*help));
+    if let Some((magic, format, help)) = FOREIGN.iter().find(|(magic, ..)| begins(magic))
+        && entry.options().separator.is_none()
+    {
+        let or = if matches!(magic, [b'{' | b'[']) { "; if it is an edge list, name its --separator" } else { "" };
+        let cause = format!("it begins like a {format} file, which cannot be read");
+        return Err(entry.error(cause).help(format!("{help}{or}")));
     }
     let mut lines = Lines::new(entry)?;
     while lines.advance()? {
         if let Some(words) = matrix_market::banner(&lines.text) {
-            return matrix_market::read(entry, lines.number, &words, options.decimal_comma);
+            return matrix_market::read(entry, lines.number, &words);
         }
         if !lines.text.trim().is_empty() && !lines.text.trim_start().starts_with(['%', '#']) {
             break;
         }
     }
-    edge_list::read(&[(entry, None)], options, given.table.as_ref())
+    edge_list::read(&[(entry, None)], given.table.as_ref())
 }
 
 /// A format of several files, with what their names share.
@@ -172,25 +178,25 @@ fn sets(folder: &Folder) -> Vec<(&Path, Set)> {
     sets
 }
 
-fn read_set(folder: &Folder, place: &Path, set: &Set, options: &Reader, given: &VertexData) -> Result<Parts> {
+fn read_set(folder: &Folder, place: &Path, set: &Set, given: &VertexData) -> Result<Parts> {
     match set {
-        Set::Arrays => npz::read(folder, place, options, given),
+        Set::Arrays => npz::read(folder, place, given),
         Set::Planetoid(prefix) => planetoid::read(folder, place, prefix),
         Set::Tu(name) => tu::read(folder, place, name),
         // The split lies beside `raw`, so it would be missed.
         Set::Ogb if place == folder.path && place.join("../split").is_dir() => {
             let root = place.join("..").canonicalize().map_err(|cause| Error::io("read", place, cause))?;
             let raw = place.canonicalize().map_err(|cause| Error::io("read", place, cause))?;
-            ogb::read(&Folder::on_disk(&root, limits::FOLDER_DEPTH, &options.progress)?, &raw, options)
+            ogb::read(&Folder::on_disk(&root, limits::FOLDER_DEPTH, &folder.reading)?, &raw)
         }
-        Set::Ogb => ogb::read(folder, place, options),
+        Set::Ogb => ogb::read(folder, place),
         Set::Triples(extension) => {
             let names = [&["train"][..], &["valid", "val", "dev"], &["test"]];
             let find =
                 |names: &[&str]| names.iter().find_map(|name| folder.find(place, &format!("{name}.{extension}")));
             let files =
                 names.into_iter().zip(Split::ALL).filter_map(|(names, split)| Some((find(names)?, Some(split))));
-            edge_list::read(&files.collect::<Vec<_>>(), options, given.table.as_ref())
+            edge_list::read(&files.collect::<Vec<_>>(), given.table.as_ref())
         }
     }
 }

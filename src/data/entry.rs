@@ -2,18 +2,18 @@
 //!
 //! Invariant: an entry can be read any number of times, and reading it to its end verifies its checksums.
 
-use super::limits;
+use super::reader::Reading;
+use super::{Reader, limits};
 use crate::base::{Error, ErrorKind, Result};
-use flate2::read::{DeflateDecoder, MultiGzDecoder};
+use flate2::read::MultiGzDecoder;
+use self_cell::{MutBorrow, self_cell};
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use zip::CompressionMethod;
-
-/// Hears of a file, the bytes of it that have been read, and its size.
-pub type Progress = Arc<dyn Fn(&Path, u64, u64) + Send + Sync>;
+use std::rc::Rc;
+use zip::result::ZipError;
+use zip::{CompressionMethod, ZipArchive};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 
@@ -25,38 +25,60 @@ pub struct Entry {
     /// The bytes that the entry takes up in its store.
     stored: u64,
     member: Option<Member>,
-    progress: Option<Progress>,
+    pub reading: Rc<Reading>,
 }
 
 #[derive(Clone)]
 enum Store {
     File(PathBuf),
     /// A copy of what cannot be read twice or out of order.
-    Copy(Arc<tempfile::TempPath>),
+    Copy(Rc<tempfile::TempPath>),
 }
 
 #[derive(Clone, Copy)]
 struct Member {
-    start: u64,
-    method: CompressionMethod,
-    encrypted: bool,
-    crc: u32,
+    index: usize,
+    is_compressed: bool,
+    /// The unpacked size that the archive claims.
+    size: u64,
+}
+
+type ZipFile<'a> = zip::read::ZipFile<'a, BufReader<File>>;
+
+self_cell!(
+    /// A member that is being read, with the archive that it borrows.
+    struct OpenMember {
+        owner: MutBorrow<ZipArchive<BufReader<File>>>,
+        #[not_covariant]
+        dependent: ZipFile,
+    }
+);
+
+impl Read for OpenMember {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.with_dependent_mut(|_, file| file.read(buffer))
+    }
 }
 
 impl Entry {
-    pub fn new(path: &Path, progress: Option<Progress>) -> Result<Self> {
+    pub fn new(path: &Path, reading: &Rc<Reading>) -> Result<Self> {
         let failed = |cause| Error::io("read", path, cause);
         let metadata = path.metadata().map_err(failed)?;
         if metadata.is_dir() {
             return Err(Error::io("read", path, "it is a folder, and a file is needed"));
         }
         let store = Store::File(path.to_owned());
-        let entry = Self { shown: path.to_owned(), store, stored: metadata.len(), member: None, progress };
+        let entry =
+            Self { shown: path.to_owned(), store, stored: metadata.len(), member: None, reading: reading.clone() };
         if metadata.is_file() { Ok(entry) } else { entry.copied(&mut File::open(path).map_err(failed)?) }
     }
 
     pub fn path(&self) -> &Path {
         &self.shown
+    }
+
+    pub fn options(&self) -> &Reader {
+        &self.reading.options
     }
 
     /// The file's name in lower case, without `.gz`.
@@ -88,7 +110,7 @@ impl Entry {
 
     /// A bound on the content's length that rests on no claim of the file.
     pub fn most_bytes(&self) -> Result<u64> {
-        let deflated = self.member.is_some_and(|member| member.method != CompressionMethod::STORE);
+        let deflated = self.member.is_some_and(|member| member.is_compressed);
         let layers = u32::from(deflated) + u32::from(self.is_gzip()?);
         Ok(self.stored.saturating_mul(limits::DEFLATE_RATIO.pow(layers)))
     }
@@ -100,40 +122,38 @@ impl Entry {
 
     /// The files in this zip archive.
     pub fn members(&self) -> Result<Vec<Self>> {
-        let Some(file) = self.plain_file()? else {
-            let copy = self.copied(&mut self.open()?)?;
-            return copy.list(copy.open_store()?);
-        };
-        self.list(file)
-    }
-
-    fn list(&self, file: File) -> Result<Vec<Self>> {
-        let broken = |cause| self.error(format!("the zip archive is cut short or damaged ({cause})"));
-        let mut archive = zip::ZipArchive::new(BufReader::new(file)).map_err(broken)?;
+        let plain = if self.plain_file()?.is_some() { self.clone() } else { self.copied(&mut self.open()?)? };
+        let archive = plain.archive()?;
         limits::check(archive.len(), limits::FOLDER_FILES, "files").map_err(|error| self.blame(error))?;
         let mut members = Vec::new();
         for index in 0..archive.len() {
-            let file = archive.by_index_raw(index).map_err(broken)?;
+            let file = archive.by_index_data(index).map_err(|cause| self.unpackable(cause))?;
             let name = String::from_utf8_lossy(file.name_raw()).replace('\\', "/");
-            if file.is_dir() {
-                continue;
-            }
-            let stored = file.compressed_size();
-            let Some(start) = file.data_start().filter(|start| start.saturating_add(stored) <= self.stored) else {
-                return Err(self.error(format!("{name:?} reaches past the end of the archive")));
-            };
-            let member = Member { start, method: file.compression(), encrypted: file.encrypted(), crc: file.crc32() };
+            let is_compressed = file.compression() != CompressionMethod::STORE;
+            let member = Some(Member { index, is_compressed, size: file.size() });
             let mut shown = self.shown.clone();
             shown.extend(name.split('/').filter(|part| !matches!(*part, "" | "." | "..")));
-            members.push(Self { shown, stored, member: Some(member), ..self.clone() });
+            let stored = file.compressed_size().min(plain.stored);
+            members.extend((!file.is_dir()).then(|| Self { shown, stored, member, ..plain.clone() }));
         }
         Ok(members)
+    }
+
+    fn archive(&self) -> Result<ZipArchive<BufReader<File>>> {
+        ZipArchive::new(BufReader::new(self.open_store()?)).map_err(|cause| self.unpackable(cause))
+    }
+
+    fn unpackable(&self, cause: ZipError) -> Error {
+        match cause {
+            ZipError::UnsupportedArchive(_) => self.unreadable(cause.into()),
+            _ => self.error(format!("the zip archive is cut short or damaged ({cause})")),
+        }
     }
 
     fn copied(&self, content: &mut dyn Read) -> Result<Self> {
         let mut copy = tempfile::NamedTempFile::new().map_err(|cause| Error::io("unpack", &self.shown, cause))?;
         let stored = io::copy(content, &mut copy).map_err(|cause| self.unreadable(cause))?;
-        Ok(Self { store: Store::Copy(Arc::new(copy.into_temp_path())), stored, member: None, ..self.clone() })
+        Ok(Self { store: Store::Copy(Rc::new(copy.into_temp_path())), stored, member: None, ..self.clone() })
     }
 
     fn is_gzip(&self) -> Result<bool> {
@@ -152,21 +172,13 @@ impl Entry {
 
     /// The content, out of its archive but perhaps still in gzip.
     fn open_packed(&self) -> Result<Box<dyn Read>> {
-        let mut file = self.open_store()?;
-        let Some(member) = self.member else {
-            return Ok(Box::new(Metered { inner: file, entry: self.clone(), done: 0 }));
+        let (entry, done) = (self.clone(), 0);
+        let Some(Member { index, size, .. }) = self.member else {
+            return Ok(Box::new(Metered { inner: self.open_store()?, entry, done, size: self.stored }));
         };
-        file.seek(SeekFrom::Start(member.start)).map_err(|cause| self.unreadable(cause))?;
-        let stored = Metered { inner: file.take(self.stored), entry: self.clone(), done: 0 };
-        let content: Box<dyn Read> = match member.method {
-            _ if member.encrypted => return Err(self.error("it is encrypted").help("unpack the archive first")),
-            CompressionMethod::STORE => Box::new(stored),
-            CompressionMethod::DEFLATE => Box::new(DeflateDecoder::new(stored)),
-            _ => {
-                return Err(self.error("it is packed by a method other than deflate").help("unpack the archive first"));
-            }
-        };
-        Ok(Box::new(Checked { inner: flate2::CrcReader::new(content), expected: member.crc }))
+        let member =
+            OpenMember::try_new(MutBorrow::new(self.archive()?), |archive| archive.borrow_mut().by_index(index));
+        Ok(Box::new(Metered { inner: member.map_err(|cause| self.unpackable(cause))?, entry, done, size }))
     }
 
     pub fn error(&self, cause: impl Display) -> Error {
@@ -174,12 +186,16 @@ impl Entry {
     }
 
     pub fn error_at(&self, line: u64, cause: impl Display) -> Error {
-        Error::new(ErrorKind::Format, self.at(line, cause))
+        Error::new(ErrorKind::Format, format!("{}, line {line}: {cause}", self.shown.display()))
     }
 
-    /// A remark about one line.
-    pub fn at(&self, line: u64, remark: impl Display) -> String {
-        format!("{}, line {line}: {remark}", self.shown.display())
+    /// Tells the user of something that was skipped or assumed. A guess names the flag that changes it.
+    pub fn note(&self, remark: impl Display) {
+        self.reading.note(self.error(remark).to_string());
+    }
+
+    pub fn note_at(&self, line: u64, remark: impl Display) {
+        self.reading.note(self.error_at(line, remark).to_string());
     }
 
     /// Names this file in an error that was made without it.
@@ -193,6 +209,7 @@ impl Entry {
             io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => {
                 self.error(format!("the file is damaged ({cause})"))
             }
+            io::ErrorKind::Unsupported => self.error(cause).help("unpack the archive first"),
             _ => Error::io("read", &self.shown, cause),
         }
     }
@@ -208,6 +225,7 @@ struct Metered<R> {
     inner: R,
     entry: Entry,
     done: u64,
+    size: u64,
 }
 
 impl<R: Read> Read for Metered<R> {
@@ -215,26 +233,10 @@ impl<R: Read> Read for Metered<R> {
         let count = self.inner.read(buffer)?;
         let before = self.done;
         self.done += count as u64;
-        if let Some(progress) = &self.entry.progress
-            && (before >> 20 != self.done >> 20 || (count > 0 && self.done == self.entry.stored))
+        if let Some(progress) = &self.entry.options().progress
+            && (before >> 20 != self.done >> 20 || (count > 0 && self.done == self.size))
         {
-            progress(&self.entry.shown, self.done, self.entry.stored);
-        }
-        Ok(count)
-    }
-}
-
-/// Fails at the end of a member whose checksum is wrong.
-struct Checked {
-    inner: flate2::CrcReader<Box<dyn Read>>,
-    expected: u32,
-}
-
-impl Read for Checked {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
-        if count == 0 && !buffer.is_empty() && self.inner.crc().sum() != self.expected {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, "its checksum is wrong"));
+            progress(&self.entry.shown, self.done, self.size);
         }
         Ok(count)
     }

@@ -1,19 +1,22 @@
 //! The files under a folder or in an archive.
 
-use super::entry::{Entry, Progress, broken};
+use super::entry::{Entry, broken};
 use super::limits;
+use super::reader::Reading;
 use crate::base::{Error, Result};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 pub struct Folder {
     pub path: PathBuf,
     /// Sorted by path, without hidden files.
     pub files: Vec<Entry>,
+    pub reading: Rc<Reading>,
 }
 
 impl Folder {
     /// The files at most `depth` levels below `path`.
-    pub fn on_disk(path: &Path, depth: usize, progress: &Option<Progress>) -> Result<Self> {
+    pub fn on_disk(path: &Path, depth: usize, reading: &Rc<Reading>) -> Result<Self> {
         let mut files = Vec::new();
         let mut pending = vec![(path.to_owned(), 1)];
         let mut seen = 0;
@@ -28,24 +31,24 @@ impl Folder {
                 if is_hidden(Path::new(&name)) {
                     continue;
                 } else if item.is_file() {
-                    files.push(Entry::new(&item, progress.clone())?);
+                    files.push(Entry::new(&item, reading)?);
                 } else if item.is_dir() && level < depth {
                     pending.push((item, level + 1));
                 }
             }
         }
-        Ok(Self::sorted(path, files))
+        Ok(Self::sorted(path, files, reading))
     }
 
     pub fn in_archive(archive: &Entry) -> Result<Self> {
         let mut files = archive.members()?;
         files.retain(|file| !file.path().strip_prefix(archive.path()).is_ok_and(is_hidden));
-        Ok(Self::sorted(archive.path(), files))
+        Ok(Self::sorted(archive.path(), files, &archive.reading))
     }
 
-    fn sorted(path: &Path, mut files: Vec<Entry>) -> Self {
+    pub fn sorted(path: &Path, mut files: Vec<Entry>, reading: &Rc<Reading>) -> Self {
         files.sort_by(|a, b| a.path().cmp(b.path()));
-        Self { path: path.to_owned(), files }
+        Self { path: path.to_owned(), files, reading: reading.clone() }
     }
 
     /// The file directly in `folder` that is called `name`, in any letter case and with or without `.gz`.
@@ -55,6 +58,19 @@ impl Folder {
 
     pub fn require(&self, folder: &Path, name: &str) -> Result<&Entry> {
         self.find(folder, name).ok_or_else(|| broken(&folder.join(name), "this part of the data set is missing"))
+    }
+
+    /// Which of the `stored` splits at `place` is wanted.
+    pub fn choose_split(&self, place: &Path, stored: usize) -> Result<usize> {
+        let index = self.reading.options.split_index;
+        if let Some(index) = index.filter(|&index| index >= stored) {
+            let cause = format!("it has {stored} splits, so none is number {index}");
+            return Err(broken(place, cause).help("--split-index counts from 0"));
+        }
+        if index.is_none() && stored > 1 {
+            self.reading.note(format!("the first of {stored} splits is used; --split-index picks another"));
+        }
+        Ok(index.unwrap_or(0))
     }
 }
 

@@ -5,10 +5,12 @@ use super::entry::Entry;
 use super::ids::{Id, Ids};
 use super::labels::Labels;
 use super::parts::Parts;
+use super::reader::Reading;
 use super::text::json;
 use super::text::vertex_table::VertexTable;
-use super::{Features, Reader, detect};
+use super::{Features, detect};
 use crate::base::Result;
+use std::rc::Rc;
 
 /// These are read before the graph, since they may hold vertices that no edge names.
 #[derive(Default)]
@@ -20,15 +22,15 @@ pub struct VertexData {
 }
 
 impl VertexData {
-    pub fn read(options: &Reader) -> Result<Self> {
-        let mut data = Self::default();
+    pub fn read(reading: &Rc<Reading>) -> Result<Self> {
+        let (mut data, options) = (Self::default(), &reading.options);
         if let Some(path) = &options.vertices {
-            data.table = Some(VertexTable::read(&detect::one_file(path, options)?, options)?);
+            data.table = Some(VertexTable::read(&detect::one_file(path, reading)?)?);
         }
         if let Some(path) = &options.features {
-            let entry = detect::one_file(path, options)?;
+            let entry = detect::one_file(path, reading)?;
             if entry.head(8)?.starts_with(npy::MAGIC) {
-                let features = npy::features(&entry, options.memory_map)?;
+                let features = npy::features(&entry)?;
                 data.array = Some(features.ok_or_else(|| entry.error("the table has no columns"))?);
             } else if !json::is_object(&entry)? {
                 return Err(entry
@@ -40,23 +42,23 @@ impl VertexData {
         Ok(data)
     }
 
-    pub fn join(self, parts: &mut Parts, options: &Reader) -> Result<()> {
+    pub fn join(self, parts: &mut Parts, reading: &Reading) -> Result<()> {
         if let Some(table) = self.table {
             join_table(table, parts)?;
         }
         match (self.features_file, self.array) {
             (Some(entry), Some(features)) => join_array(&entry, features, parts)?,
-            (Some(entry), None) => parts.features = json::features(&entry, parts, options.text_ids)?,
+            (Some(entry), None) => parts.features = json::features(&entry, parts)?,
             (None, _) => {}
         }
-        if options.memory_map && !parts.features.as_ref().is_some_and(Features::is_mapped) {
-            parts.notes.push("nothing is memory-mapped, since no features come from an .npy".into());
+        if reading.options.memory_map && !parts.features.as_ref().is_some_and(Features::is_mapped) {
+            reading.note("nothing is memory-mapped, since no features come from an .npy".into());
         }
         Ok(())
     }
 }
 
-fn join_table(mut table: VertexTable, parts: &mut Parts) -> Result<()> {
+fn join_table(table: VertexTable, parts: &mut Parts) -> Result<()> {
     let rows: Vec<Option<u32>> = (0..parts.vertices).map(|vertex| table.ids.find(parts.ids.get(vertex))).collect();
     let mut matched = vec![false; table.ids.list().len()];
     if let Some(&row) = rows.iter().flatten().find(|&&row| std::mem::replace(&mut matched[row as usize], true)) {
@@ -65,8 +67,8 @@ fn join_table(mut table: VertexTable, parts: &mut Parts) -> Result<()> {
     }
     let mismatch = |cause: &str, id: Id| table.entry.error(format!("{cause} {id}")).help(table.id_help());
     if let Some(row) = matched.iter().position(|matched| !matched) {
-        let doubt = table.unsure.clone().filter(|_| row == 0);
-        return Err(doubt.unwrap_or_else(|| mismatch("the graph has no vertex with the id", table.ids.list().get(row))));
+        table.refuse_doubtful_rows(&matched)?;
+        return Err(mismatch("the graph has no vertex with the id", table.ids.list().get(row)));
     }
     if let Some(features) = &table.features {
         if let Some(vertex) = rows.iter().position(Option::is_none) {
@@ -88,14 +90,13 @@ fn join_table(mut table: VertexTable, parts: &mut Parts) -> Result<()> {
         parts.masks =
             Some(masks.map(|mask| rows.iter().map(|row| row.is_some_and(|row| mask[row as usize])).collect()));
     }
-    parts.notes.append(&mut table.notes);
     Ok(())
 }
 
 /// Row `i` belongs to vertex `i`. In a bare edge list, that is the vertex whose id is `i`, counting from 0 or 1.
 fn join_array(entry: &Entry, features: Features, parts: &mut Parts) -> Result<()> {
     const HELP: &str = "list the ids of the rows, in their order, in a table given by --vertices";
-    let (rows, path) = (features.rows(), entry.path().display());
+    let rows = features.rows();
     let numbers: Option<Vec<u64>> = (0..parts.vertices).map(|vertex| parts.ids.get(vertex).number()).collect();
     if parts.only_ends {
         let numbers =
@@ -109,12 +110,15 @@ fn join_array(entry: &Entry, features: Features, parts: &mut Parts) -> Result<()
             let cause = format!("its {rows} rows may count from 0 or 1, since the ids only span {least} to {most}");
             return Err(entry.error(cause).help(HELP));
         }
+        if first == 1 {
+            entry.note(format!("its first row is taken as that of the id 1; otherwise {HELP}"));
+        }
         parts.edges.renumber(|vertex| (numbers[vertex as usize] - first) as u32);
         (parts.vertices, parts.ids) = (rows, Ids::From(first));
     } else if rows != parts.vertices {
         return Err(entry.error(format!("it has {rows} rows, but there are {} vertices", parts.vertices)));
     } else if numbers.is_some_and(|numbers| !numbers.is_sorted()) {
-        parts.notes.push(format!("the rows of {path} are taken in the order of the vertices, not of their ids"));
+        entry.note(format!("its rows are taken in the order of the vertices, not of their ids; otherwise {HELP}"));
     }
     parts.features = Some(features);
     Ok(())

@@ -1,13 +1,17 @@
 //! The options of reading, and the steps that every format shares.
 
-use super::entry::{Progress, broken};
 use super::join::VertexData;
 use super::parts::Parts;
 use super::{Dataset, builtin, detect};
 use crate::base::{Error, Result};
+use std::cell::RefCell;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
+
+/// Hears of a file, the bytes of it that have been read, and its size.
+type Progress = Arc<dyn Fn(&Path, u64, u64) + Send + Sync>;
 
 /// What a column of an edge list or a vertex table holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,8 +29,12 @@ pub enum Column {
     Id,
     /// A vertex's class.
     Label,
-    /// One of a vertex's features. This role alone can be given to many columns.
+    /// One of a vertex's features. This role and the next two can be given to many columns.
     Feature,
+    /// Several of a vertex's features in one cell, as in `0.5,1` or `[0.5 1]`.
+    Vector,
+    /// The name of a vertex's split, or a flag under a name such as `train` or `test_mask`.
+    Split,
 }
 
 /// Reads data sets. Messages name each option by the flag of the `sunstar` command that has the same name.
@@ -41,7 +49,7 @@ pub enum Column {
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Reader {
-    undirected: bool,
+    pub(super) undirected: bool,
     no_self_loops: bool,
     split_seed: u64,
     pub(super) split_index: Option<usize>,
@@ -51,10 +59,33 @@ pub struct Reader {
     pub(super) header: Option<bool>,
     pub(super) vertex_header: Option<bool>,
     pub(super) separator: Option<char>,
+    pub(super) vertex_separator: Option<char>,
     pub(super) decimal_comma: bool,
+    pub(super) decimal_point: bool,
+    pub(super) encoding: Option<String>,
+    pub(super) bipartite: Option<bool>,
+    pub(super) json_values: Option<bool>,
+    pub(super) unlabelled: Vec<String>,
     pub(super) text_ids: bool,
     pub(super) columns: Vec<(Column, String)>,
     pub(super) progress: Option<Progress>,
+}
+
+/// One call of a [`Reader`]. Each file that it opens refers to this.
+pub(super) struct Reading {
+    pub options: Reader,
+    /// What has been skipped or assumed.
+    pub notes: RefCell<Vec<String>>,
+}
+
+impl Reading {
+    pub fn note(&self, note: String) {
+        let mut notes = self.notes.borrow_mut();
+        // Files are opened more than once.
+        if !notes.contains(&note) {
+            notes.push(note);
+        }
+    }
 }
 
 impl Reader {
@@ -118,9 +149,41 @@ impl Reader {
         Self { separator: Some(separator), ..self }
     }
 
-    /// Says that `1,234` is a little more than 1.
+    /// The same for the vertex table.
+    pub fn vertex_separator(self, separator: char) -> Self {
+        Self { vertex_separator: Some(separator), ..self }
+    }
+
+    /// Says that `1,234` is a little more than 1, and `1.234` more than a thousand.
     pub fn decimal_comma(self, decimal_comma: bool) -> Self {
-        Self { decimal_comma, ..self }
+        Self { decimal_comma, decimal_point: self.decimal_point && !decimal_comma, ..self }
+    }
+
+    /// Says that `1.234` is a little more than 1, and `1,234` more than a thousand.
+    pub fn decimal_point(self, decimal_point: bool) -> Self {
+        Self { decimal_point, decimal_comma: self.decimal_comma && !decimal_point, ..self }
+    }
+
+    /// The encoding of text that has no byte-order mark, by its name on the web, such as `windows-1250`.
+    pub fn encoding(self, name: impl Into<String>) -> Self {
+        Self { encoding: Some(name.into()), ..self }
+    }
+
+    /// Says whether the sources and the targets of an edge list or a matrix are two kinds of vertex, each with its
+    /// own ids.
+    pub fn bipartite(self, bipartite: bool) -> Self {
+        Self { bipartite: Some(bipartite), ..self }
+    }
+
+    /// Says whether the lists of JSON [`features`](Self::features) hold values, or the numbers of those that are 1.
+    pub fn json_values(self, json_values: bool) -> Self {
+        Self { json_values: Some(json_values), ..self }
+    }
+
+    /// Adds a label that means "no label". Adding the empty one makes classes of `NA`, -1 and the like.
+    pub fn unlabelled(mut self, label: impl Into<String>) -> Self {
+        self.unlabelled.push(label.into());
+        self
     }
 
     /// Takes ids as they are written: numbers and words may mix, `1.0` is not `1`, and `#a` starts no comment.
@@ -130,9 +193,10 @@ impl Reader {
 
     /// Gives a role to the column that has this name in the header, or this number, counting from 1.
     ///
-    /// The name `none` says that there is no weight, relation, label or feature.
+    /// The name `none` says that there is no weight, relation, label, feature or split.
     pub fn column(mut self, role: Column, name: impl Into<String>) -> Self {
-        self.columns.retain(|(known, _)| *known != role || role == Column::Feature);
+        let is_shared = matches!(role, Column::Feature | Column::Vector | Column::Split);
+        self.columns.retain(|(known, _)| *known != role || is_shared);
         self.columns.push((role, name.into()));
         self
     }
@@ -150,19 +214,26 @@ impl Reader {
             return Err(Error::input(format!("{} holds the parts of a partition, not a whole graph", path.display()))
                 .help("train on it with `mpirun -n PARTS sunstar train`, from a build with `--features mpi`"));
         }
-        let given = VertexData::read(self)?;
-        self.finish(path.display().to_string(), detect::read(path, self, &given)?, given)
+        self.read(path.display().to_string(), |reading, given| detect::read(path, reading, given))
     }
 
     /// [`Dataset::builtin`], with these options.
     pub fn builtin(&self) -> Result<Dataset> {
-        self.finish(builtin::NAME.into(), builtin::generate(), VertexData::read(self)?)
+        self.read(builtin::NAME.into(), |_, _| Ok(builtin::generate()))
     }
 
-    fn finish(&self, name: String, mut parts: Parts, given: VertexData) -> Result<Dataset> {
-        given.join(&mut parts, self)?;
+    fn read(&self, name: String, graph: impl FnOnce(&Rc<Reading>, &VertexData) -> Result<Parts>) -> Result<Dataset> {
+        let reading = Rc::new(Reading { options: self.clone(), notes: RefCell::default() });
+        let given = VertexData::read(&reading)?;
+        let mut parts = graph(&reading, &given)?;
+        if let Some(wanted) = self.bipartite.filter(|&wanted| wanted != parts.destinations.is_some()) {
+            let kinds = if wanted { "one kind" } else { "two kinds" };
+            return Err(Error::input(format!("{name}: it has {kinds} of vertex")).help("leave out --bipartite"));
+        }
+        given.join(&mut parts, &reading)?;
+        parts.notes = reading.notes.take();
         if parts.destinations.is_some() && (self.undirected || self.no_self_loops) {
-            return Err(Error::input(format!("{name}: the matrix is not square, so its graph is bipartite"))
+            return Err(Error::input(format!("{name}: its graph is bipartite"))
                 .help("it has no reverse edges or self-loops: leave out --undirected and --no-self-loops"));
         }
         if self.no_self_loops {
@@ -172,23 +243,6 @@ impl Reader {
             parts.edges.make_undirected(parts.vertices).map_err(|error| error.context(&name))?;
         }
         Dataset::new(name.clone(), parts, self.split_seed).map_err(|error| error.context(name))
-    }
-
-    /// Which of the `stored` splits at `path` is wanted.
-    pub(super) fn choose_split(&self, path: &Path, stored: usize, notes: &mut Vec<String>) -> Result<usize> {
-        match self.split_index {
-            Some(index) if index >= stored => {
-                Err(broken(path, format!("it has {stored} splits, so none is number {index}"))
-                    .help("--split-index counts from 0"))
-            }
-            Some(index) => Ok(index),
-            None => {
-                if stored > 1 {
-                    notes.push(format!("the first of {stored} splits is used; --split-index picks another"));
-                }
-                Ok(0)
-            }
-        }
     }
 }
 

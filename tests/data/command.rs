@@ -28,6 +28,26 @@ fn flags_reach_the_reader() {
 }
 
 #[test]
+fn the_flags_that_refusals_name_settle_them() {
+    let scratch = Scratch::new();
+    scratch.write("kinds", "user_id,item_id\n1,1\n1,2\n2,1\n3,3\n");
+    scratch.write("edges", "source;target;weight\n1;2;52.000\n2;3;900\n");
+    scratch.write("table", "id:feat:train:label\n1:1,0:1:-5\n2:0,1:0:1\n3:3,1:1:2\n");
+    scratch.write("json", r#"{"1": [9, 0, 0], "2": [0, 1, 0], "3": [0, 0, 1]}"#);
+    let table = "edges --decimal-point --vertices table --vertex-separator : --vector-columns feat";
+    let cases = [
+        ("kinds --bipartite yes --encoding latin1".into(), "vertices", 6),
+        ("edges --decimal-comma --features json --json-values yes".into(), "features", 3),
+        (format!("{table} --split-columns train"), "features", 2),
+        (format!("{table} --split-columns none --unlabelled -5"), "classes", 2),
+    ];
+    for (flags, key, expected) in cases {
+        let output = sunstar().current_dir(scratch.path()).args(["inspect", "--json"]).args(flags.split(' ')).output();
+        assert_eq!(json(&output.unwrap())[key], expected, "{flags}");
+    }
+}
+
+#[test]
 fn without_a_path_it_describes_the_built_in_graph() {
     let output = sunstar().arg("inspect").output().unwrap();
     assert!(String::from_utf8_lossy(&output.stdout).contains("vertices       2400\n"));

@@ -40,7 +40,14 @@ fn damage_is_found() {
     refused(read(&Reader::new(), &archive[..archive.len() - 30]), "graph: the zip archive is cut short or damaged");
     let content = archive.windows(LIST.len()).position(|bytes| bytes == LIST).unwrap();
     archive[content] = b'2';
-    refused(read(&Reader::new(), archive), "graph/a: ...checksum is wrong");
+    refused(read(&Reader::new(), archive), "graph/a: the file is damaged...checksum");
+    // The flag of encryption, and the number of bzip2, in the archive's directory.
+    for (offset, value) in [(8, 1), (10, 12)] {
+        let mut archive = zip(&[("a", LIST)]);
+        let directory = archive.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
+        archive[directory + offset] = value;
+        refused(read(&Reader::new(), archive), "graph/a: ...unpack the archive first");
+    }
     let nested = (0..8).fold(LIST.to_vec(), |inner, _| zip(&[("inner", &inner)]));
     refused(read(&Reader::new(), nested), "nested deeper than the limit");
 }

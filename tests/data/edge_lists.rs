@@ -133,13 +133,13 @@ fn broken_rows_get_their_line() {
         ("1 2\n2 3 0.5\n3 1 0.1\n", "line 1: it has 2 fields, not 3"),
         ("0 1\n1 -1\n", "line 2: the id \"-1\" is not a whole number"),
         ("0 1\n1 2.5\n", "line 2: the id \"2.5\""),
-        ("7;1.007\n1.007;2.007\n", "line 1: the id \"1.007\""),
+        ("7;1.007\n1.007;2.007\n", "line 1: the point in \"1.007\""),
         ("0,1\n1,\n1,2\n", "line 2: the id in column 2 is empty"),
         ("0,1\n#REF!,2\n1,2\n", "line 2: \"#REF!\" is a failed formula"),
         ("5 1 0.5\n1 2 inf\n", "line 2: \"inf\" in column 3 is not a finite f32"),
         ("5;1;0,5\n1;2;1.234\n", "line 2: ...has a point"),
         ("src,dst\na,b\nsrc,dst\nb,a\n", "line 3: the header appears again"),
-        ("source,target\n5,1,3\n1,2,4\n", "line 1: the header has 2 fields, but the rows have 3"),
+        ("source,target\n5,1,3\n5,2,4\n", "line 1: the header has 2 fields, but the rows have 3"),
         ("a,b\nb,\"c\nc,a\n", "line 2: a quote opens here"),
         ("# Nodes: 3 Edges: 5\n0 1\n1 2\n", "line 1: this comment counts 5 edges, but the file ends after 2"),
         ("0 1\n1 2\n\0\0\0", "line 3: this is binary data"),
@@ -165,7 +165,6 @@ fn undirected_merges_duplicates_and_keeps_relations_apart() {
 #[test]
 fn doubtful_first_rows_are_noted() {
     let open = |text| read(&Reader::new(), text).unwrap();
-    assert!(has_note(&open("0,1\n1,2\n2,0\n"), "if pandas wrote it, pass --header yes"));
-    assert!(has_note(&open("payee,payer\n1,2\n2,0\n"), "lead from \"payee\" to \"payer\""));
+    assert!(has_note(&open("payee,payer\n1,2\n2,0\n"), "source: \"payee\"; target: \"payer\"; --source-column"));
     assert_eq!(described(&open("receiver,sender\n1,2\n")), "2>1");
 }

@@ -7,6 +7,7 @@ mod command;
 mod containers;
 mod download;
 mod edge_lists;
+mod guesses;
 mod matrix_market;
 #[cfg(target_os = "linux")]
 mod memory;

@@ -69,7 +69,8 @@ impl Specimen {
         if bit(4) {
             reader = reader.header(bit(5)).vertex_header(bit(5));
         } else if bit(5) {
-            reader = reader.column(Column::Source, "2").column(Column::Label, "2");
+            reader = reader.column(Column::Source, "2").column(Column::Label, "2").column(Column::Vector, "3");
+            reader = reader.decimal_point(!bit(3)).json_values(bit(2)).unlabelled("");
         }
         if bit(6) {
             reader = reader.separator(' ').column(Column::Weight, "none").column(Column::Feature, "3");

@@ -193,10 +193,12 @@ impl<'a> Array<'a> {
             let letter = |code: &[u8]| {
                 let code: u32 = bytemuck::pod_read_unaligned(code);
                 let code = if self.layout.is_swapped() { code.swap_bytes() } else { code };
-                char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
+                char::from_u32(code)
             };
             let text =
-                if kind == 'U' { bytes.chunks(4).map(letter).collect() } else { String::from_utf8_lossy(&bytes) };
+                if kind == 'U' { bytes.chunks(4).map(letter).collect() } else { String::from_utf8(bytes.clone()).ok() };
+            let text: String =
+                text.ok_or_else(|| self.entry.error(format!("element {} is not Unicode", texts.len())))?;
             texts.push(text.trim_end_matches('\0').to_owned());
         }
         self.finish().map(|()| texts)

@@ -20,12 +20,12 @@ pub(super) fn layout(entry: &Entry) -> Result<Layout> {
     Ok(read_header(entry, &mut entry.open()?)?.0)
 }
 
-/// Reads a table of features, or with `map` checks it and leaves it in the file.
-pub fn features(entry: &Entry, map: bool) -> Result<Option<Features>> {
+/// Reads a table of features, or with `--memory-map` checks it and leaves it in the file.
+pub fn features(entry: &Entry) -> Result<Option<Features>> {
     let (array, start) = open_at(entry)?;
     let (rows, width) = array.table_shape()?;
     limits::check(width, limits::FEATURE_WIDTH, "features a vertex").map_err(|error| entry.blame(error))?;
-    if !map {
+    if !entry.options().memory_map {
         return Ok(Features::new(array.table()?, width));
     }
     let unfit = || {

@@ -11,7 +11,7 @@ use crate::data::ids::{Id, IdList, Ids};
 use crate::data::join::VertexData;
 use crate::data::labels::Labels;
 use crate::data::parts::{Masks, Parts};
-use crate::data::{Features, Reader, limits};
+use crate::data::{Features, limits};
 use crate::graph::MAX_ROWS;
 use std::cell::RefCell;
 use std::path::Path;
@@ -30,10 +30,11 @@ pub fn holds_edges(name: &str) -> bool {
     })
 }
 
-pub fn read(folder: &Folder, place: &Path, options: &Reader, given: &VertexData) -> Result<Parts> {
+pub fn read(folder: &Folder, place: &Path, given: &VertexData) -> Result<Parts> {
     let arrays = Arrays { folder, place, used: RefCell::default() };
     let mut parts = Parts { format: "NumPy arrays", ..Parts::default() };
-    let features = if options.features.is_some() { given.array.clone() } else { read_features(&arrays, options)? };
+    let features =
+        if folder.reading.options.features.is_some() { given.array.clone() } else { read_features(&arrays)? };
     let stated = arrays.find(&["num_nodes"]).map(|entry| npy::open(entry)?.one_each(1, "counts")?.indices(MAX_ROWS));
     let stated = stated.transpose()?.map(|count| count[0] as usize);
     let labels = arrays.find(LABELS).map(npy::open).transpose()?;
@@ -57,10 +58,10 @@ pub fn read(folder: &Folder, place: &Path, options: &Reader, given: &VertexData)
     }
     parts.features = features;
     parts.labels = labels.map(|labels| read_labels(labels, parts.vertices)).transpose()?;
-    parts.masks = read_masks(&arrays, parts.vertices, options, &mut parts.notes)?;
+    parts.masks = read_masks(&arrays, parts.vertices)?;
     read_edge_data(&arrays, &mut parts)?;
     read_names(&arrays, &mut parts)?;
-    parts.notes.extend(arrays.unused());
+    arrays.unused().into_iter().for_each(|note| folder.reading.note(note));
     Ok(parts)
 }
 
@@ -115,7 +116,7 @@ impl<'a> Arrays<'a> {
     }
 }
 
-fn read_features(arrays: &Arrays, options: &Reader) -> Result<Option<Features>> {
+fn read_features(arrays: &Arrays) -> Result<Option<Features>> {
     if let Some(matrix) = arrays.sparse(FEATURE_PREFIXES)? {
         let width = matrix.width;
         let mut values =
@@ -125,14 +126,17 @@ fn read_features(arrays: &Arrays, options: &Reader) -> Result<Option<Features>> 
         }
         return Ok(Features::new(values, width));
     }
-    arrays.find(FEATURES).map_or(Ok(None), |entry| npy::features(entry, options.memory_map))
+    arrays.find(FEATURES).map_or(Ok(None), npy::features)
 }
 
 fn read_edges(array: Array, vertices: Option<usize>) -> Result<Edges> {
     let entry = array.entry;
     // Whether the sources are a row. Only the name can tell for two edges.
     let (in_rows, count) = match *array.shape() {
-        [2, 2] => (entry.name() == "edge_index.npy", 2),
+        [2, 2] if entry.name() == "edges.npy" => {
+            entry.note("each row is taken as an edge; under the name edge_index, each column is one");
+            (false, 2)
+        }
         [2, count] => (true, count),
         [count, 2] => (false, count),
         [0] => (true, 0),
@@ -163,13 +167,16 @@ fn read_labels(array: Array, vertices: usize) -> Result<Labels> {
     let entry = array.entry;
     let labels = match *array.shape() {
         [rows, width] if rows == vertices && width > 1 => Labels::one_hot(&array.table()?, width),
-        _ if array.is_text() => Labels::named(&array.one_each(vertices, "vertices")?.texts()?),
-        _ => Labels::stored(&array.one_each(vertices, "vertices")?.numbers()?),
+        _ if array.is_text() => {
+            let error = |row, cause| entry.error(format!("element {row}: {cause}"));
+            return Labels::written(entry, &array.one_each(vertices, "vertices")?.texts()?, false, error);
+        }
+        _ => Labels::stored(entry, array.one_each(vertices, "vertices")?.numbers()?),
     };
     labels.map_err(|error| entry.blame(error))
 }
 
-fn read_masks(arrays: &Arrays, vertices: usize, options: &Reader, notes: &mut Vec<String>) -> Result<Option<Masks>> {
+fn read_masks(arrays: &Arrays, vertices: usize) -> Result<Option<Masks>> {
     let mut masks = Masks::default();
     let mut stored = 0;
     for (mask, names) in masks.iter_mut().zip(SPLITS) {
@@ -179,16 +186,21 @@ fn read_masks(arrays: &Arrays, vertices: usize, options: &Reader, notes: &mut Ve
         };
         *mask = vec![false; vertices];
         if let Some(array) = find(&["*_mask", "*_masks"])? {
-            stored = stored.max(read_mask(array, options.split_index.unwrap_or(0), mask)?);
+            stored = stored.max(read_mask(array, arrays.folder.reading.options.split_index.unwrap_or(0), mask)?);
         } else if let Some(array) = find(&["*_idx", "*_index", "idx_*"])? {
             if array.shape().len() != 1 || matches!(array.layout.element(), Some(('b', _))) {
                 return Err(array.wrong_shape("it should be one list of vertex numbers"));
             }
-            array.indices(vertices)?.into_iter().for_each(|vertex| mask[vertex as usize] = true);
+            let (entry, members) = (array.entry, array.indices(vertices)?);
+            if members.len() == vertices.max(3) && members.iter().all(|&member| member < 2) {
+                let help = format!("name it {}_mask", names[0]);
+                return Err(entry.error("it holds a 0 or 1 for each vertex, not vertex numbers").help(help));
+            }
+            members.into_iter().for_each(|vertex| mask[vertex as usize] = true);
             stored = stored.max(1);
         }
     }
-    options.choose_split(arrays.place, stored, notes)?;
+    arrays.folder.choose_split(arrays.place, stored)?;
     Ok((stored > 0).then_some(masks))
 }
 

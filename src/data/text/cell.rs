@@ -24,12 +24,27 @@ pub fn any_number(text: &str) -> Option<f64> {
     number(text, false).or_else(|| number(text, true))
 }
 
-/// Whether this number's comma can only be a decimal one: that of `1,234` might group thousands.
+/// Whether this is a number whose comma cannot group thousands, as that of `1,234` might.
 pub fn proves_decimal_comma(text: &str) -> bool {
-    text.split_once(',').is_some_and(|(whole, fraction)| {
-        let whole = whole.trim_start_matches(['-', '+', '\u{2212}']);
-        number(text, true).is_some() && (fraction.len() != 3 || whole.len() > 3 || whole.starts_with('0'))
-    })
+    text.contains(',') && number(text, true).is_some() && ungrouped(text, ',').is_none()
+}
+
+/// The number without its `mark`s, if they group its whole part in threes.
+pub fn ungrouped(text: &str, mark: char) -> Option<String> {
+    let unsigned = text.trim_start_matches(['-', '+', '\u{2212}']);
+    let end = unsigned.find(|letter: char| !letter.is_ascii_digit() && letter != mark).unwrap_or(unsigned.len());
+    let (first, groups) = unsigned[..end].split_once(mark)?;
+    let is_grouped = (1..=3).contains(&first.len())
+        && !first.starts_with('0')
+        && groups.split(mark).all(|group| group.len() == 3)
+        && !unsigned[end..].contains([mark, 'e', 'E']);
+    is_grouped.then(|| text.replace(mark, ""))
+}
+
+/// The whole number in `1`, `1.0`, `1,0` or `true`.
+pub fn class_number(text: &str) -> Option<f64> {
+    let number = number(text, proves_decimal_comma(text)).or_else(|| flag(text).map(f64::from));
+    number.filter(|number| number.fract() == 0.0 && number.abs() < 2f64.powi(53))
 }
 
 pub fn flag(text: &str) -> Option<bool> {

@@ -33,7 +33,7 @@ pub fn are_counts(entry: &Entry, line: u64, [vertices, edges]: [u64; 2], rest: &
 }
 
 /// Checks the `rows` that were read against a line of counts that is too wide or narrow for an edge.
-pub fn check_line(table: &Table, rows: u64, ids: u64, notes: &mut Vec<String>) -> Result<()> {
+pub fn check_line(table: &Table, rows: u64, ids: u64) -> Result<()> {
     let Some((line, counts)) = &table.layout.counts else { return Ok(()) };
     let agrees = match counts[..] {
         [count] => count == rows || count == ids,
@@ -46,7 +46,7 @@ pub fn check_line(table: &Table, rows: u64, ids: u64, notes: &mut Vec<String>) -
         let cause = format!("it has {found} fields, not {width}, and it does not count the {rows} edges that follow");
         return Err(table.entry.error_at(*line, cause).help("if it is no edge, skip it with --header yes"));
     }
-    notes.push(table.entry.at(*line, "taken as counts, not as an edge"));
+    table.entry.note_at(*line, "skipped, since it counts what follows");
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use super::table::Table;
 use super::{cell, names};
 use crate::base::Result;
-use crate::data::{Column, Reader};
+use crate::data::Column;
 use std::collections::HashSet;
 
 #[derive(Clone, Copy)]
@@ -18,9 +18,9 @@ const NAME_ENDS: &str =
 
 impl EdgeColumns {
     /// The user's word comes first, then the header, then what the columns hold.
-    pub fn of(table: &Table, options: &Reader, of_triples: bool, notes: &mut Vec<String>) -> Result<Self> {
+    pub fn of(table: &Table, of_triples: bool) -> Result<Self> {
         let (entry, used) = (table.entry, table.used_columns());
-        let chosen = |role| table.chosen(options, role);
+        let chosen = |role| table.chosen(role);
         let (source, target) = (chosen(Column::Source)?.flatten(), chosen(Column::Target)?.flatten());
         let (weight, relation) = (chosen(Column::Weight)?, chosen(Column::Relation)?);
         let is_settled = source.is_some() && target.is_some();
@@ -35,8 +35,7 @@ impl EdgeColumns {
                 .help("if they do not, name the ends with --source-column and --target-column"));
         }
 
-        let is_index =
-            |column: usize| table.layout.header.as_ref().is_some_and(|all| names::is_row_number(&all[column]));
+        let is_index = |column| table.name(column).is_some_and(names::is_row_number);
         let is_free = |&column: &usize| !is_chosen(column) && ![weight, relation].contains(&Some(column));
         let mut free: Vec<usize> = used.iter().copied().filter(is_free).collect();
         if free.len() > 2 && is_index(free[0]) {
@@ -47,18 +46,12 @@ impl EdgeColumns {
             (Some(source), Some(target), ..) => with_ends([source, target]),
             (None, None, Some(ends), _) => with_ends(ends),
             (Some(source), None, _, &[target]) | (None, Some(target), _, &[source]) => with_ends([source, target]),
-            (None, None, _, &[source, target]) => {
-                let (file, [from, to]) = (entry.path().display(), [source, target].map(|end| table.shown([end])));
-                let note =
-                    format!("{file}: edges are taken to lead from {from} to {to}; --source-column says otherwise");
-                notes.extend(table.layout.header.is_some().then_some(note));
-                with_ends([source, target])
-            }
+            (None, None, _, &[source, target]) => with_ends([source, target]),
             (None, None, _, &[source, target, _, ..]) if said_weight && weight.is_none() && !of_triples => {
                 with_ends([source, target])
             }
             (None, None, _, &[a, b, c]) if weight.or(relation).is_none() && !said_relation && used.len() == 3 => {
-                guess_three(table, [a, b, c], of_triples, notes)?
+                guess_three(table, [a, b, c], of_triples)?
             }
             _ if used.len() < 2 => {
                 let cause = "an edge needs two fields, but the rows have one";
@@ -71,8 +64,27 @@ impl EdgeColumns {
         if let Some(twice) = taken.windows(2).find(|pair| pair[0] == pair[1]) {
             return Err(entry.error(format!("column {} has two roles", table.shown([twice[0]]))).help(NAME_ENDS));
         }
-        table.refuse_repeated_names(&taken, options)?;
-        notes.extend(table.unused(used.into_iter().filter(|&column| !taken.contains(&column) && !is_index(column))));
+        table.refuse_repeated_names(&taken)?;
+        let unused: Vec<usize> =
+            used.into_iter().filter(|&column| !taken.contains(&column) && !is_index(column)).collect();
+        let is_evident = |&column: &usize| match table.name(column) {
+            // The user's "1" may be a name or a place.
+            Some(name) => names::is_known(name) || (is_chosen(column) && !cell::looks_numeric(name)),
+            None => is_chosen(column) || taken.len() == 2,
+        };
+        if !unused.is_empty() || !taken.iter().all(is_evident) {
+            let (ends, weight, relation) = (&columns.ends, columns.weight.as_slice(), columns.relation.as_slice());
+            table.note_roles(
+                &[
+                    ("source", &ends[..1]),
+                    ("target", &ends[1..]),
+                    ("weight", weight),
+                    ("relation", relation),
+                    ("not used", &unused),
+                ],
+                "--source-column, --target-column, --weight-column and --relation-column",
+            );
+        }
         Ok(columns)
     }
 }
@@ -87,7 +99,7 @@ fn named_ends(table: &Table) -> Option<[usize; 2]> {
 }
 
 /// Three columns without names that we know are ends and a weight, or a triple.
-fn guess_three(table: &Table, [a, b, c]: [usize; 3], of_triples: bool, notes: &mut Vec<String>) -> Result<EdgeColumns> {
+fn guess_three(table: &Table, [a, b, c]: [usize; 3], of_triples: bool) -> Result<EdgeColumns> {
     const RUN: usize = 16;
     let layout = &table.layout;
     let values = |column| layout.values(column).collect::<HashSet<_>>();
@@ -96,28 +108,35 @@ fn guess_three(table: &Table, [a, b, c]: [usize; 3], of_triples: bool, notes: &m
     let is_dictionary = layout.values(c).next().is_some_and(|text| text.starts_with('{'));
     let triple = |ends, relation| EdgeColumns { ends, weight: None, relation: Some(relation) };
     let weighted = EdgeColumns { ends: [a, b], weight: Some(c), relation: None };
-    let is_numbered = layout.is_running(a) && (layout.sample.len() >= RUN || layout.header.is_some()) && is_whole(c);
-    let has_other_names =
-        layout.header.as_ref().is_some_and(|header| !(names::is_id(&header[a]) && names::is_id(&header[b])));
-    let (columns, meaning) = match [a, b, c].map(|column| layout.is_numeric(column)) {
-        _ if is_dictionary => return Ok(weighted),
-        // The first column may count the rows, and numbered triples look like weighted edges.
-        [true, true, _] | [true, false, false] if is_numbered => return Err(unclear(table)),
-        [true, true, true] if of_triples || has_other_names => return Err(unclear(table)),
-        [true, false, true] => return Ok(triple([a, c], b)),
-        [_, _, true] => (weighted, "weights"),
-        [false, false, false] if meets_first(b) && !meets_first(c) => (triple([a, b], c), "relations"),
-        [false, false, false] if of_triples || meets_first(c) || values(b).len() < values(c).len() => {
-            return Ok(triple([a, c], b));
-        }
-        _ => return Err(unclear(table)),
+    let header = layout.header.as_ref().filter(|header| !names::are_numbered(header.iter().map(String::as_str)));
+    let is_numbered = layout.is_running(a) && (layout.sample.len() >= RUN || header.is_some()) && is_whole(c);
+    let has_other_names = header.is_some_and(|header| !(names::is_id(&header[a]) && names::is_id(&header[b])));
+    // Relations are numbered from 0 without gaps, and few weights are 0. OpenKE puts a count above its triples.
+    let is_numbering = |column| {
+        let values = values(column);
+        values.len() > 1 && (0..values.len()).all(|number| values.contains(number.to_string().as_str()))
     };
-    notes.push(format!(
-        "{}: column {} is taken as the edges' {meaning}",
-        table.entry.path().display(),
-        table.shown([c])
-    ));
-    Ok(columns)
+    let is_openke = table.entry.name().contains("2id.") || (layout.counts.is_some() && values(c).contains("0"));
+    let has_few = |column| values(column).len() * 2 <= values(a).len().min(values(c).len());
+    let may_be_triples =
+        of_triples || is_openke || is_numbering(c) || (is_numbering(b) && has_few(b) && meets_first(c));
+    match [a, b, c].map(|column| layout.is_numeric(column)) {
+        _ if is_dictionary => Ok(weighted),
+        // The first column may count the rows.
+        [true, true, _] | [true, false, false] if is_numbered => Err(unclear(table)),
+        [true, true, true] if has_other_names => Err(unclear(table)),
+        [true, true, true] if of_triples || (may_be_triples && is_whole(c)) => Err(table
+            .entry
+            .error_at(table.first_line(), "the rows may be weighted edges, or triples with numbered relations")
+            .help("pass --weight-column 3, --relation-column 3 or --relation-column 2")),
+        [true, false, true] => Ok(triple([a, c], b)),
+        [_, _, true] => Ok(weighted),
+        [false, false, false] if meets_first(b) && !meets_first(c) => Ok(triple([a, b], c)),
+        [false, false, false] if of_triples || meets_first(c) || values(b).len() < values(c).len() => {
+            Ok(triple([a, c], b))
+        }
+        _ => Err(unclear(table)),
+    }
 }
 
 fn unclear(table: &Table) -> crate::Error {

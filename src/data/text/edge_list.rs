@@ -1,11 +1,12 @@
 //! Edge lists and triples, in one pass that numbers the ids as it meets them.
 
-use super::cell;
 use super::counts::{self, Rest};
 use super::edge_columns::EdgeColumns;
 use super::layout::Hints;
+use super::records::BLANKS;
 use super::table::{Row, Table};
 use super::vertex_table::VertexTable;
+use super::{cell, kinds};
 use crate::base::{Error, Result};
 use crate::data::edges::Edges;
 use crate::data::entry::Entry;
@@ -16,37 +17,47 @@ use crate::graph::MAX_ROWS;
 
 /// Rows that are numbered together.
 const BATCH: usize = 256;
+const HEADER_FLAGS: &str = "pass --header yes or --header no";
 
 /// Reads one list, or the parts of one that is split. With a vertex table, vertices are in the order of its rows.
-pub fn read(files: &[(&Entry, Option<Split>)], options: &Reader, vertices: Option<&VertexTable>) -> Result<Parts> {
+pub fn read(files: &[(&Entry, Option<Split>)], vertices: Option<&VertexTable>) -> Result<Parts> {
+    let Reader { header, separator, text_ids, bipartite, .. } = *files[0].0.options();
+    if let Some(table) = vertices.filter(|_| bipartite == Some(true)) {
+        return Err(table
+            .entry
+            .error("one table cannot list two kinds of vertex")
+            .help("leave out --vertices or --bipartite"));
+    }
     let ids = vertices.map(|table| table.ids.clone()).unwrap_or_default();
     let mut list = List { listed: ids.list().len(), ids, ..List::default() };
     let mut first: Option<(EdgeColumns, usize)> = None;
+    let mut two_kinds = None;
     for &(entry, split) in files {
-        let mut table = Table::new(entry, hints(options)?)?;
-        list.notes.append(&mut table.layout.notes);
+        let mut table = Table::new(entry, Hints { header, separator, text_ids, counts: true, flags: Some("--") })?;
         if table.layout.sample.is_empty() {
             while table.next()?.is_some() {}
             table.refuse_doubtful_comment()?;
             continue;
         }
-        let layout = &table.layout;
-        let may_be_pandas = layout.separator == b',' && layout.header.is_none() && options.header.is_none();
-        if may_be_pandas && layout.sample[0].1.iter().eq(["0", "1"]) {
-            let file = entry.path().display();
-            list.notes.push(format!(
-                "{file}: the first row, 0,1, is taken as an edge; if pandas wrote it, pass --header yes"
-            ));
+        if header.is_none() && table.layout.may_be_numbered() {
+            let (line, cause) = (table.first_line(), "pandas writes such a header above columns that have no names");
+            // Many lists start with an edge from 0 to 1, but few give it the weight 2.
+            if table.width() > 2 && table.layout.separator != BLANKS {
+                return Err(entry.error_at(line, format!("this may be an edge, but {cause}")).help(HEADER_FLAGS));
+            }
+            entry.note_at(line, format!("taken as an edge, though {cause}; --header yes skips it"));
         }
         let columns = match first {
             Some((columns, width)) if table.layout.header.is_none() && table.width() == width => columns,
-            _ => EdgeColumns::of(&table, options, split.is_some(), &mut list.notes)?,
+            _ => EdgeColumns::of(&table, split.is_some())?,
         };
         let extras = |columns: EdgeColumns| (columns.weight.is_some(), columns.relation.is_some());
         if extras(first.get_or_insert((columns, table.width())).0) != extras(columns) {
             return Err(entry.error_at(table.first_line(), "its columns differ from those of the other parts"));
         }
-        list.read_table(&mut table, columns, options)?;
+        table.read_numbers_in(&columns.ends, columns.weight.as_slice(), false)?;
+        two_kinds = two_kinds.or(kinds::doubt(&table, columns.ends));
+        list.read_table(&mut table, columns)?;
         if let Some(split) = split {
             let count = list.edges.len();
             list.edges.splits.get_or_insert_default().resize(count, split);
@@ -56,21 +67,20 @@ pub fn read(files: &[(&Entry, Option<Split>)], options: &Reader, vertices: Optio
     if list.edges.len() == 0 && vertices.is_none() {
         return Err(entry.error("it holds no edges"));
     }
-    if !options.text_ids {
+    if !text_ids {
         list.check_spelling(entry)?;
     }
     if let Some(table) = vertices {
         list.check_join(table)?;
     }
-    Ok(list.into_parts(vertices.is_some()))
-}
-
-fn hints(options: &Reader) -> Result<Hints> {
-    let as_byte = |letter: char| u8::try_from(letter).ok().filter(|&byte| byte.is_ascii() && byte != b'"');
-    let check = |letter| as_byte(letter).ok_or_else(|| Error::input(format!("{letter:?} cannot separate fields")));
-    let separator = options.separator.map(check).transpose()?;
-    let Reader { header, decimal_comma, text_ids, .. } = *options;
-    Ok(Hints { header, separator, decimal_comma, text_ids, counts: true })
+    // A vertex table says that each id is one vertex.
+    if let Some(doubt) = two_kinds.filter(|_| bipartite.is_none() && vertices.is_none()) {
+        let [sources, destinations] = kinds::sides(&list.edges, list.ids.list().len());
+        if sources.into_iter().zip(destinations).any(|(source, destination)| source && destination) {
+            entry.reading.note(doubt?);
+        }
+    }
+    Ok(list.into_parts(vertices.is_some(), bipartite == Some(true)))
 }
 
 #[derive(Default)]
@@ -86,13 +96,12 @@ struct List {
     words: (usize, Option<Error>),
     /// An error that points at the first id that the vertex table lacks.
     first_unlisted: Option<Error>,
-    notes: Vec<String>,
 }
 
 impl List {
-    fn read_table(&mut self, table: &mut Table, columns: EdgeColumns, options: &Reader) -> Result<()> {
+    fn read_table(&mut self, table: &mut Table, columns: EdgeColumns) -> Result<()> {
         let (before, line) = (self.edges.len(), table.first_line());
-        let suspect = if before == 0 && options.header.is_none() { possible_counts(table) } else { None };
+        let suspect = if before == 0 && table.entry.options().header.is_none() { possible_counts(table) } else { None };
         let first_row = table.layout.sample[0].1.clone();
         if suspect.is_some() {
             table.next()?;
@@ -103,7 +112,7 @@ impl List {
         self.flush(table.entry);
         if let Some(counts) = suspect {
             if self.rest().map_or(Ok(false), |rest| counts::are_counts(table.entry, line, counts, &rest))? {
-                self.notes.push(table.entry.at(line, "taken as counts, not as an edge"));
+                table.entry.note_at(line, "taken as counts; --header no reads it as an edge");
             } else {
                 // An error about this row goes before one about a later row.
                 let later = self.first_unlisted.take();
@@ -114,17 +123,19 @@ impl List {
             }
         }
         let rows = (self.edges.len() - before) as u64;
-        counts::check_line(table, rows, self.ids.list().len() as u64, &mut self.notes)?;
+        counts::check_line(table, rows, self.ids.list().len() as u64)?;
         counts::check_comments(table, rows)?;
         if columns.ends.iter().any(|&column| !table.layout.is_numeric(column)) {
             table.refuse_doubtful_comment()?;
         }
-        if before == 0 && table.layout.unsure && self.first_edge_stands_alone() {
+        // The edge from 0 to 1 is no header of a list whose ids go on from there.
+        let goes_on = table.layout.may_be_numbered() && self.ids.find(Id::Number(2)).is_some();
+        if before == 0 && table.layout.unsure && !goes_on && self.first_edge_stands_alone() {
             let [u, v] = columns.ends.map(|column| cell::shown(first_row.get(column)));
             return Err(table
                 .entry
                 .error_at(line, format!("{u} and {v} occur nowhere else, so this may be a header or an edge"))
-                .help("pass --header yes or --header no"));
+                .help(HEADER_FLAGS));
         }
         Ok(())
     }
@@ -177,7 +188,7 @@ impl List {
                 entry.error_at(line, about("is not a whole number from 0 up, as other ids are"))
             });
             if cell::is_missing(text) {
-                self.notes.push(entry.at(line, about("is taken as a name, not as a missing value")));
+                entry.note_at(line, about("is taken as a name, not as a missing value"));
             }
         }
         vertex
@@ -223,23 +234,21 @@ impl List {
     }
 
     /// A table of labels alone may leave out vertices, unless it seems to be about other vertices altogether.
-    fn check_join(&mut self, table: &VertexTable) -> Result<()> {
+    fn check_join(&self, table: &VertexTable) -> Result<()> {
         let mut used = vec![false; self.ids.list().len()];
         self.edges.src.iter().chain(&self.edges.dst).for_each(|&end| used[end as usize] = true);
-        if let Some((doubt, _)) = table.unsure.as_ref().zip(used.first()).filter(|(_, is_used)| !**is_used) {
-            return Err(doubt.clone());
-        }
+        table.refuse_doubtful_rows(&used)?;
         let Some(error) = &self.first_unlisted else { return Ok(()) };
         if table.features.is_some() || used[..self.listed].iter().filter(|&&used| used).count() * 2 < self.listed {
             return Err(error.clone().help(table.id_help()));
         }
         let unlisted = used.len() - self.listed;
-        self.notes.push(format!("{unlisted} vertices are not in {} and have no label", table.entry.path().display()));
+        table.entry.note(format!("{unlisted} vertices are not in it and have no label"));
         Ok(())
     }
 
-    fn into_parts(self, keep_order: bool) -> Parts {
-        let Self { mut edges, ids, relations, notes, .. } = self;
+    fn into_parts(self, keep_order: bool, bipartite: bool) -> Parts {
+        let Self { mut edges, ids, relations, .. } = self;
         let (mut ids, mut relations) = (ids.into_list(), relations.into_list());
         if !keep_order && let Some(places) = ids.sort() {
             edges.renumber(|vertex| places[vertex as usize]);
@@ -247,15 +256,20 @@ impl List {
         if let Some(places) = relations.sort() {
             edges.relations.iter_mut().flatten().for_each(|relation| *relation = places[*relation as usize].into());
         }
+        let mut destinations = None;
+        if bipartite {
+            let (both, count) = kinds::separate(&mut edges, &ids);
+            (ids, destinations) = (both, Some(count));
+        }
         edges.weights.take_if(|weights| weights.iter().all(|&weight| weight == 1.0));
         Parts {
             format: if edges.relations.is_some() { "triples" } else { "edge list" },
             vertices: ids.len(),
-            only_ends: !keep_order,
+            destinations,
+            only_ends: !keep_order && !bipartite,
             edges,
             relation_names: relations.iter().map(|name| name.to_string()).collect(),
             ids: Ids::Listed(ids),
-            notes,
             ..Parts::default()
         }
     }

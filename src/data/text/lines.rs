@@ -1,9 +1,12 @@
 //! Lines of text, in any common encoding and with any kind of line end.
+//!
+//! Invariant: a file has one encoding, and bytes that it cannot decode are an error, so no two ids become one.
 
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::data::entry::Entry;
 use crate::data::limits;
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use std::io::{BufRead, BufReader, Read};
 
@@ -14,13 +17,15 @@ pub struct Lines<'a> {
     /// The current line, without its end.
     pub text: String,
     content: BufReader<Box<dyn Read>>,
+    /// Unknown while all is ASCII, unless the file or the user states it.
+    encoding: Option<&'static Encoding>,
     after_return: bool,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(entry: &'a Entry) -> Result<Self> {
         let content = BufReader::with_capacity(1 << 16, decoded(entry)?);
-        Ok(Self { entry, number: 0, text: String::new(), content, after_return: false })
+        Ok(Self { entry, number: 0, text: String::new(), content, encoding: stated(entry)?, after_return: false })
     }
 
     /// Moves to the next line, if there is one.
@@ -57,20 +62,57 @@ impl<'a> Lines<'a> {
             }
             break;
         }
-        // What is not UTF-8 was most likely saved by Windows in a Western locale.
-        self.text = String::from_utf8(line)
-            .unwrap_or_else(|error| WINDOWS_1252.decode_without_bom_handling(error.as_bytes()).0.into_owned());
+        let text = match self.encoding {
+            None if line.is_ascii() => String::from_utf8(line).ok(),
+            known => decode(known.unwrap_or_else(|| self.guess(&line)), line),
+        };
+        self.text = text.ok_or_else(|| {
+            let cause = format!("this is not {} text", self.encoding.unwrap_or(UTF_8).name());
+            self.entry.error_at(self.number, cause).help("save the file in UTF-8, or name its --encoding")
+        })?;
         Ok(true)
+    }
+
+    /// Settles the encoding from the first `line` that is not ASCII and the bytes after it.
+    fn guess(&mut self, line: &[u8]) -> &'static Encoding {
+        let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+        detector.feed(&[line, b"\n", self.content.buffer()].concat(), false);
+        // Where a few names fit several encodings, the domain of a Western country makes it choose Windows-1252.
+        let encoding = detector.guess(Some(b"fr"), Utf8Detection::Allow);
+        if encoding != UTF_8 {
+            self.entry.note(format!("the text is taken as {}; --encoding names another", encoding.name()));
+        }
+        self.encoding.insert(encoding)
     }
 }
 
-/// The content without a byte-order mark, and in UTF-8 if it was in UTF-16.
+/// The content without a byte-order mark, and in UTF-8 if its own encoding cannot be cut into lines as ASCII.
 pub fn decoded(entry: &Entry) -> Result<Box<dyn Read>> {
-    let unmarked: Option<&Encoding> = match entry.head(4)?[..] {
-        [1..0x80, 0, 1..0x80, 0] => Some(UTF_16LE),
-        [0, 1..0x80, 0, 1..0x80] => Some(UTF_16BE),
-        _ => None,
-    };
+    let wide = stated(entry)?.filter(|encoding| !encoding.is_ascii_compatible());
     let mut builder = DecodeReaderBytesBuilder::new();
-    Ok(Box::new(builder.encoding(unmarked).utf8_passthru(true).strip_bom(true).build(entry.open()?)))
+    Ok(Box::new(builder.encoding(wide).utf8_passthru(true).strip_bom(true).build(entry.open()?)))
+}
+
+/// The text of a line of [`decoded`].
+fn decode(encoding: &'static Encoding, line: Vec<u8>) -> Option<String> {
+    match encoding.is_ascii_compatible() {
+        true => encoding.decode_without_bom_handling_and_without_replacement(&line).map(String::from),
+        false => String::from_utf8(line).ok().filter(|text| !text.contains(char::REPLACEMENT_CHARACTER)),
+    }
+}
+
+/// The encoding that the first bytes or the user state.
+fn stated(entry: &Entry) -> Result<Option<&'static Encoding>> {
+    let head = entry.head(4)?;
+    Ok(match (Encoding::for_bom(&head), &entry.options().encoding, &head[..]) {
+        (Some((marked, _)), ..) => Some(marked),
+        (_, Some(name), _) => {
+            let unknown = || Error::input(format!("there is no encoding called {name:?}"));
+            Some(Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(unknown)?)
+        }
+        // No other text holds zeros.
+        (.., [1..0x80, 0, 1..0x80, 0]) => Some(UTF_16LE),
+        (.., [0, 1..0x80, 0, 1..0x80]) => Some(UTF_16BE),
+        _ => None,
+    })
 }

@@ -1,5 +1,6 @@
 //! Matrix Market's coordinate format. Entry (i, j) is an edge from i to j.
 
+use super::notation::Notation;
 use super::records::{BLANKS, Record, Records};
 use super::table::Row;
 use crate::base::Result;
@@ -18,14 +19,13 @@ pub fn banner(line: &str) -> Option<Vec<String>> {
 }
 
 /// Reads a file whose banner, on line `line`, has these `words`.
-pub fn read(entry: &Entry, line: u64, words: &[String], decimal_comma: bool) -> Result<Parts> {
+pub fn read(entry: &Entry, line: u64, words: &[String]) -> Result<Parts> {
     let (has_values, mirror) = meaning(words).map_err(|cause| entry.error_at(line, cause))?;
     let mut records = Records::new(entry, BLANKS, false)?;
-    let size =
-        next_row(entry, &mut records, 3, decimal_comma)?.ok_or_else(|| entry.error("the file ends before its size"))?;
+    let size = next_row(entry, &mut records, 3)?.ok_or_else(|| entry.error("the file ends before its size"))?;
     let [rows, columns, entries] = [0, 1, 2].map(|column| size.index(column, 0..MAX_ROWS / 2, "a size"));
     let (rows, columns, entries, size_line) = (rows?, columns?, entries?, size.line);
-    let is_square = rows == columns;
+    let is_square = rows == columns && (mirror.is_some() || entry.options().bipartite != Some(true));
     let vertices = if is_square { rows } else { rows + columns };
     limits::check_vertices(vertices, entries).map_err(|error| size.error(error))?;
     if mirror.is_some() && !is_square {
@@ -38,7 +38,7 @@ pub fn read(entry: &Entry, line: u64, words: &[String], decimal_comma: bool) -> 
     for done in 0..entries {
         let cut_short =
             || entry.error_at(size_line, format!("{entries} entries are promised, but the file ends after {done}"));
-        let row = next_row(entry, &mut records, 2 + usize::from(has_values), decimal_comma)?.ok_or_else(cut_short)?;
+        let row = next_row(entry, &mut records, 2 + usize::from(has_values))?.ok_or_else(cut_short)?;
         let i = row.index(0, 1..rows + 1, "a row")? as u32 - 1;
         let j = row.index(1, 1..columns + 1, "a column")? as u32 - 1;
         let weight = if has_values { row.finite(2)? } else { 1.0 };
@@ -55,14 +55,15 @@ pub fn read(entry: &Entry, line: u64, words: &[String], decimal_comma: bool) -> 
             return Err(entry.error_at(records.line, format!("line {size_line} promises only {entries} entries")));
         }
     }
-    let both_sides = "it is symmetric but has entries on both sides of the diagonal, and each was mirrored";
+    if sides == [true; 2] && !entry.options().undirected {
+        entry.note_at(line, "entries on both sides of the diagonal were mirrored; --undirected merges the repeats");
+    }
     Ok(Parts {
         format: "Matrix Market",
         vertices,
         destinations: (!is_square).then_some(columns),
         edges,
         ids: if is_square { Ids::From(1) } else { Ids::RowsAndColumns(rows) },
-        notes: (sides == [true; 2]).then(|| entry.at(line, both_sides)).into_iter().collect(),
         ..Parts::default()
     })
 }
@@ -89,15 +90,11 @@ fn meaning(words: &[String]) -> Result<(bool, Option<f32>), String> {
     }
 }
 
-fn next_row<'a>(
-    entry: &'a Entry,
-    records: &'a mut Records,
-    width: usize,
-    decimal_comma: bool,
-) -> Result<Option<Row<'a>>> {
+fn next_row<'a>(entry: &'a Entry, records: &'a mut Records, width: usize) -> Result<Option<Row<'a>>> {
     while let Some(record) = records.advance()? {
         if matches!(record, Record::Data) {
-            let row = Row { entry, line: records.line, fields: &records.fields, decimal_comma, text_ids: false };
+            let notation = Notation::stated(entry.options());
+            let row = Row { entry, line: records.line, fields: &records.fields, notation, text_ids: false };
             return match row.fields.len() {
                 found if found == width => Ok(Some(row)),
                 found => Err(row.error(format!("{width} fields are expected, but it has {found}"))),

@@ -54,6 +54,11 @@ pub fn is_id(name: &str) -> bool {
     last_word.eq_ignore_ascii_case("id") || name.ends_with("Id") || ID.contains(&plain(name).as_str())
 }
 
+/// Whether these are 0, 1, 2 and so on, as pandas calls columns that have no names.
+pub fn are_numbered<'a>(names: impl Iterator<Item = &'a str>) -> bool {
+    names.zip(0..).all(|(name, place)| name.parse() == Ok(place))
+}
+
 /// Whether this is what pandas and R call a column of row numbers.
 pub fn is_row_number(name: &str) -> bool {
     ["", "unnamed0", "index"].contains(&plain(name).as_str())

@@ -42,6 +42,7 @@ pub fn for_each(table: &mut Table, Each(count, things): Each, mut visit: impl Fn
 fn table<T>(entry: &Entry, each: Each, read: impl Fn(&Row, usize) -> Result<T>) -> Result<(Vec<T>, usize)> {
     let (mut table, mut values) = (Table::of_numbers(entry, None)?, Vec::new());
     let width = table.width();
+    table.read_numbers_in(&[], &Vec::from_iter(0..width), false)?;
     for_each(&mut table, each, |row| {
         (0..width).try_for_each(|column| read(row, column).map(|value| values.push(value)))
     })?;

@@ -8,7 +8,7 @@ use crate::data::entry::Entry;
 use crate::data::folder::Folder;
 use crate::data::labels::Labels;
 use crate::data::parts::{Collection, Masks, Parts};
-use crate::data::{Features, Reader, limits};
+use crate::data::{Features, limits};
 use crate::graph::MAX_ROWS;
 use std::path::Path;
 
@@ -16,7 +16,7 @@ use std::path::Path;
 pub const MARKS: [&str; 2] = ["num-node-list.csv", "num-edge-list.csv"];
 
 /// Reads the set whose `raw` folder is at `place`.
-pub fn read(folder: &Folder, place: &Path, options: &Reader) -> Result<Parts> {
+pub fn read(folder: &Folder, place: &Path) -> Result<Parts> {
     let find = |name: &str| folder.find(place, name);
     let (sizes, counts) = (folder.require(place, MARKS[0])?, folder.require(place, MARKS[1])?);
     let vertex_counts = numbers::indices(sizes, 0..MAX_ROWS, "a number of vertices")?;
@@ -35,21 +35,21 @@ pub fn read(folder: &Folder, place: &Path, options: &Reader) -> Result<Parts> {
     } else {
         limits::check_vertices(vertices, parts.edges.len()).map_err(|error| sizes.blame(error))?;
     }
-    parts.labels = read_labels(find("node-label.csv"), Each(vertices, "vertices"), &mut parts.notes)?;
+    parts.labels = read_labels(find("node-label.csv"), Each(vertices, "vertices"))?;
     if parts.labels.is_some() {
-        parts.masks = read_split(folder, place, vertices, options, &mut parts.notes)?;
+        parts.masks = read_split(folder, place, vertices)?;
     }
     if graphs > 1 {
         let members = vertex_counts.iter().zip(0..).flat_map(|(&count, graph)| std::iter::repeat_n(graph, count));
         let mut set = Collection { graphs, membership: members.collect(), ..Collection::default() };
         if parts.labels.is_none() {
-            set.labels = read_labels(find("graph-label.csv"), Each(graphs, "graphs"), &mut parts.notes)?;
-            set.masks = read_split(folder, place, graphs, options, &mut parts.notes)?;
+            set.labels = read_labels(find("graph-label.csv"), Each(graphs, "graphs"))?;
+            set.masks = read_split(folder, place, graphs)?;
         }
         parts.collection = Some(set);
     }
-    parts.notes.extend(find("edge-feat.csv").map(|entry| format!("{}: not used", entry.path().display())));
-    parts.notes.push("OGB stores an undirected edge once; --undirected adds the reverse".into());
+    find("edge-feat.csv").inspect(|entry| entry.note("not used"));
+    folder.reading.note("OGB stores an undirected edge once; --undirected adds the reverse".into());
     Ok(parts)
 }
 
@@ -70,29 +70,23 @@ fn read_edges(entry: &Entry, vertex_counts: &[usize], edge_counts: &[usize]) -> 
     Ok(edges)
 }
 
-fn read_labels(entry: Option<&Entry>, each: Each, notes: &mut Vec<String>) -> Result<Option<Labels>> {
+fn read_labels(entry: Option<&Entry>, each: Each) -> Result<Option<Labels>> {
     let Some(entry) = entry else { return Ok(None) };
     let (numbers, width) = numbers::labels(entry, each)?;
     if width > 1 || numbers.iter().any(|number| number.is_finite() && number.fract() != 0.0) {
-        notes.push(format!("{}: not used, since it does not hold one class a row", entry.path().display()));
+        entry.note("not used, since it does not hold one class a row");
         return Ok(None);
     }
-    Labels::stored(&numbers).map(Some).map_err(|error| entry.blame(error))
+    Labels::stored(entry, numbers).map(Some).map_err(|error| entry.blame(error))
 }
 
 /// One of the splits in `split/*/`, beside the folder at `place`.
-fn read_split(
-    folder: &Folder,
-    place: &Path,
-    rows: usize,
-    options: &Reader,
-    notes: &mut Vec<String>,
-) -> Result<Option<Masks>> {
+fn read_split(folder: &Folder, place: &Path, rows: usize) -> Result<Option<Masks>> {
     let root = place.with_file_name("split");
     let lists = folder.files.iter().filter(|file| file.path().starts_with(&root) && file.name().ends_with(".csv"));
     let mut splits: Vec<&Path> = lists.filter_map(|file| file.path().parent()).collect();
     splits.dedup();
-    let Some(split) = splits.get(options.choose_split(&root, splits.len(), notes)?) else { return Ok(None) };
+    let Some(split) = splits.get(folder.choose_split(&root, splits.len())?) else { return Ok(None) };
     let mut masks = [(); 3].map(|()| vec![false; rows]);
     for (mask, name) in masks.iter_mut().zip(["train.csv", "valid.csv", "test.csv"]) {
         numbers::indices(folder.require(split, name)?, 0..rows, "a member")?

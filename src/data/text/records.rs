@@ -37,6 +37,7 @@ pub struct Fields {
     ends: Vec<usize>,
     /// Whether a quote was kept as text because it did not enclose a field.
     pub has_stray_quote: bool,
+    pub starts_with_quote: bool,
 }
 
 impl<'a> Records<'a> {
@@ -110,6 +111,10 @@ impl Fields {
         &self.text[column.checked_sub(1).map_or(0, |before| self.ends[before])..end]
     }
 
+    pub fn contains(&self, letter: char) -> bool {
+        self.text.contains(letter)
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &str> + Clone {
         (0..self.len()).map(|column| self.get(column))
     }
@@ -118,7 +123,7 @@ impl Fields {
     pub fn split(&mut self, mut rest: &str, separator: u8) -> bool {
         self.text.clear();
         self.ends.clear();
-        self.has_stray_quote = false;
+        (self.has_stray_quote, self.starts_with_quote) = (false, rest.starts_with('"'));
         let ends_field = |byte: u8| byte == separator || (separator == BLANKS && byte == b'\t');
         let is_padding = |letter: char| is_blank(letter) && (separator == BLANKS || letter != char::from(separator));
         loop {

@@ -3,12 +3,13 @@
 //! Invariant: each row has the table's width.
 
 use super::layout::{Hints, Layout};
+use super::notation::{self, Notation, Points};
 use super::records::{Fields, Record, Records};
 use super::{cell, names};
 use crate::base::{Error, Result, nearest};
+use crate::data::Column;
 use crate::data::entry::Entry;
 use crate::data::ids::Id;
-use crate::data::{Column, Reader};
 use std::fmt::Display;
 use std::ops::Range;
 
@@ -18,6 +19,8 @@ pub struct Table<'a> {
     /// The first line that was skipped as a comment but has the look of a row.
     doubtful_comment: Option<u64>,
     records: Records<'a>,
+    notation: Notation,
+    points: Points,
     text_ids: bool,
 }
 
@@ -25,22 +28,36 @@ pub struct Row<'a> {
     pub(super) entry: &'a Entry,
     pub(super) line: u64,
     pub(super) fields: &'a Fields,
-    pub(super) decimal_comma: bool,
+    pub(super) notation: Notation,
     pub(super) text_ids: bool,
 }
 
 impl<'a> Table<'a> {
     pub(super) fn new(entry: &'a Entry, hints: Hints) -> Result<Self> {
         let layout = Layout::of(entry, hints)?;
-        let records = Records::new(entry, layout.separator, hints.text_ids)?;
-        Ok(Self { entry, layout, doubtful_comment: None, records, text_ids: hints.text_ids })
+        let (notation, text_ids) = (Notation::stated(entry.options()), hints.text_ids);
+        let records = Records::new(entry, layout.separator, text_ids)?;
+        Ok(Self { entry, layout, doubtful_comment: None, records, notation, points: Points::default(), text_ids })
     }
 
     /// A table that a format fills with numbers, `width` of them a row if it says how many.
     pub fn of_numbers(entry: &'a Entry, width: Option<usize>) -> Result<Self> {
         let mut table = Self::new(entry, Hints::default())?;
+        if table.layout.header.iter().flatten().next().is_some_and(|name| names::is_row_number(name)) {
+            return Err(entry.error("its first column numbers the rows").help("save it without a header or row names"));
+        }
         table.layout.width = width.unwrap_or(table.layout.width);
         Ok(table)
+    }
+
+    /// Settles how numbers are written, by the columns of `ids` and `values` alone.
+    pub(super) fn read_numbers_in(&mut self, ids: &[usize], values: &[usize], may_hold_vectors: bool) -> Result<()> {
+        if !self.notation.is_stated() {
+            self.notation = Notation::shown_by(self, values, may_hold_vectors)?;
+            let ids = ids.iter().filter(|&&column| !self.text_ids && self.layout.is_numeric(column));
+            self.points = Points::new(ids.chain(values).copied());
+        }
+        Ok(())
     }
 
     pub fn width(&self) -> usize {
@@ -65,14 +82,17 @@ impl<'a> Table<'a> {
                 Record::Data if self.layout.header.as_ref().is_some_and(|names| fields.iter().eq(names)) => {
                     return Err(self.entry.error_at(line, "the header appears again").help("remove this line"));
                 }
-                Record::Data => return Ok(Some(self.row(line, &self.records.fields))),
+                Record::Data => {
+                    self.points.see(line, fields);
+                    return Ok(Some(self.row(line, &self.records.fields)));
+                }
             }
         }
-        Ok(None)
+        self.points.check(self).map(|()| None)
     }
 
     pub(super) fn row<'r>(&'r self, line: u64, fields: &'r Fields) -> Row<'r> {
-        Row { entry: self.entry, line, fields, decimal_comma: self.layout.decimal_comma, text_ids: self.text_ids }
+        Row { entry: self.entry, line, fields, notation: self.notation, text_ids: self.text_ids }
     }
 
     /// The line of the first row of data.
@@ -97,14 +117,27 @@ impl<'a> Table<'a> {
     }
 
     /// The column that the user gave `role` to: `None` if they did not say, and `Some(None)` for "none".
-    pub(super) fn chosen(&self, options: &Reader, role: Column) -> Result<Option<Option<usize>>> {
-        options.columns.iter().find(|(known, _)| *known == role).map(|(_, name)| self.column(name)).transpose()
+    pub(super) fn chosen(&self, role: Column) -> Result<Option<Option<usize>>> {
+        Ok(self.all_chosen(role)?.map(|columns| columns.first().copied()))
+    }
+
+    /// The same for a role that many columns can have.
+    pub(super) fn all_chosen(&self, role: Column) -> Result<Option<Vec<usize>>> {
+        let names = self.entry.options().columns.iter().filter(|(known, _)| *known == role);
+        let columns = names.map(|(_, name)| self.column(name)).collect::<Result<Vec<_>>>()?;
+        Ok((!columns.is_empty()).then(|| columns.into_iter().flatten().collect()))
+    }
+
+    /// The name of `column`, if there is a header.
+    pub(super) fn name(&self, column: usize) -> Option<&str> {
+        Some(&self.layout.header.as_ref()?[column])
     }
 
     /// Refuses a header in which the name of one of `columns` could as well mean another column.
-    pub(super) fn refuse_repeated_names(&self, columns: &[usize], options: &Reader) -> Result<()> {
+    pub(super) fn refuse_repeated_names(&self, columns: &[usize]) -> Result<()> {
         let Some(header) = &self.layout.header else { return Ok(()) };
-        let is_chosen = |column: usize| options.columns.iter().any(|(_, name)| name.parse() == Ok(column + 1));
+        let is_chosen =
+            |column: usize| self.entry.options().columns.iter().any(|(_, name)| name.parse() == Ok(column + 1));
         let is_repeated =
             |column: usize| (0..header.len()).any(|other| !columns.contains(&other) && header[other] == header[column]);
         match columns.iter().find(|&&column| !header[column].is_empty() && is_repeated(column) && !is_chosen(column)) {
@@ -116,14 +149,15 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// A note that these columns are not used, if there are any.
-    pub(super) fn unused(&self, columns: impl IntoIterator<Item = usize>) -> Option<String> {
-        let shown = self.shown(columns);
-        (!shown.is_empty()).then(|| format!("{}: columns not used: {shown}", self.entry.path().display()))
+    /// Says what each of the `roles` was taken from, and which `flags` change that.
+    pub(super) fn note_roles(&self, roles: &[(&str, &[usize])], flags: &str) {
+        let roles = roles.iter().filter(|(_, columns)| !columns.is_empty());
+        let roles = roles.map(|(role, columns)| format!("{role}: {}; ", self.shown(columns.iter().copied())));
+        self.entry.note(format!("the columns are taken as {}{flags} say otherwise", roles.collect::<String>()));
     }
 
     /// The column that the user means by `name`, or `None` for "none".
-    pub(super) fn column(&self, name: &str) -> Result<Option<usize>> {
+    fn column(&self, name: &str) -> Result<Option<usize>> {
         let header = self.layout.header.as_deref().unwrap_or_default();
         let plain = names::plain(name);
         let found = (header.iter().position(|known| known == name))
@@ -142,10 +176,8 @@ impl<'a> Table<'a> {
     /// Columns as messages show them.
     pub(super) fn shown(&self, columns: impl IntoIterator<Item = usize>) -> String {
         const LISTED: usize = 8;
-        let name = |column: usize| match &self.layout.header {
-            Some(header) if !header[column].is_empty() => cell::shown(&header[column]),
-            _ => (column + 1).to_string(),
-        };
+        let name =
+            |column| self.name(column).filter(|name| !name.is_empty()).map_or((column + 1).to_string(), cell::shown);
         let mut columns = columns.into_iter();
         let listed: Vec<String> = columns.by_ref().take(LISTED).map(name).collect();
         listed.join(", ") + if columns.next().is_some() { ", ..." } else { "" }
@@ -153,7 +185,7 @@ impl<'a> Table<'a> {
 
     /// The columns that hold anything.
     pub(super) fn used_columns(&self) -> Vec<usize> {
-        let is_named = |column: usize| self.layout.header.as_ref().is_some_and(|header| !header[column].is_empty());
+        let is_named = |column| self.name(column).is_some_and(|name| !name.is_empty());
         let is_filled = |column: usize| self.layout.sample.iter().any(|(_, row)| !row.get(column).is_empty());
         (0..self.width()).filter(|&column| is_named(column) || is_filled(column)).collect()
     }
@@ -175,11 +207,15 @@ impl<'a> Row<'a> {
             text if cell::is_failed_formula(text) => {
                 Err(self.error(format!("{} is a failed formula, not an id", cell::shown(text))))
             }
-            text => cell::id(text).ok_or_else(|| {
+            text => self.grouped_id(text).or_else(|| cell::id(text)).ok_or_else(|| {
                 self.error(format!("the id {} has been rounded", cell::shown(text)))
                     .help("save the ids in full, or take them as they are with --text-ids")
             }),
         }
+    }
+
+    fn grouped_id(&self, text: &str) -> Option<Id<'a>> {
+        cell::id(&self.notation.ungrouped(text)?)?.number().map(Id::Number)
     }
 
     /// A whole number in `range`, which messages call `what`.
@@ -198,23 +234,45 @@ impl<'a> Row<'a> {
     /// A number that may be NaN or infinite.
     pub(super) fn number(&self, column: usize) -> Result<f64> {
         let text = self.text(column);
-        cell::number(text, self.decimal_comma).or_else(|| cell::flag(text).map(f64::from)).ok_or_else(|| {
+        self.notation.number(text).or_else(|| cell::flag(text).map(f64::from)).ok_or_else(|| {
             let error = |cause: &str| self.error(format!("{} in column {} {cause}", cell::shown(text), column + 1));
+            let is_grouped = [',', '.'].iter().any(|&mark| cell::ungrouped(text, mark).is_some());
             match cell::any_number(text) {
-                Some(_) if self.decimal_comma => error("has a point, but other numbers have a decimal comma"),
-                Some(_) => error("has a comma, which may mark decimals or thousands")
-                    .help("pass --decimal-comma, or save the numbers without grouping"),
                 None if text.is_empty() => self.error(format!("column {} is empty, but needs a number", column + 1)),
-                None if cell::looks_numeric(text) => {
-                    error("is not a plain number").help("save numbers without grouping, units or brackets")
+                Some(_) if self.notation.decimal_comma => {
+                    error("has a point, but other numbers have a decimal comma").help(notation::FLAGS)
                 }
+                Some(_) => error("has a comma, which may mark decimals or thousands").help(notation::FLAGS),
+                None if is_grouped => error("has marks between its thousands").help(notation::FLAGS),
+                None if cell::looks_numeric(text) => error("is not a plain number").help(
+                    "save numbers without spaces, units or brackets; several features in a cell need --vector-columns",
+                ),
                 None => error("is not a number"),
             }
         })
     }
 
     pub(super) fn finite(&self, column: usize) -> Result<f32> {
-        Some(self.number(column)? as f32).filter(|value| value.is_finite()).ok_or_else(|| {
+        self.narrowed(self.number(column)?, column)
+    }
+
+    /// Appends the numbers of a cell such as `0.5,1` or `[0.5 1]`.
+    pub(super) fn push_vector(&self, column: usize, values: &mut Vec<f32>) -> Result<()> {
+        let inside = self.text(column).trim_start_matches(['[', '(', '{']).trim_end_matches([']', ')', '}']);
+        let comma = self.entry.options().decimal_comma;
+        let is_mark = |letter| matches!(letter, ';' | '|') || (letter == ',' && !comma);
+        for part in inside.split(is_mark) {
+            // An empty part is a missing number.
+            for text in part.split_whitespace().chain(part.trim().is_empty().then_some("")) {
+                let wrong = || self.error(format!("{} in column {} is not a number", cell::shown(text), column + 1));
+                values.push(self.narrowed(cell::number(text, comma).ok_or_else(wrong)?, column)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn narrowed(&self, number: f64, column: usize) -> Result<f32> {
+        Some(number as f32).filter(|value| value.is_finite()).ok_or_else(|| {
             self.error(format!("{} in column {} is not a finite f32", cell::shown(self.text(column)), column + 1))
         })
     }

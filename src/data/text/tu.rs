@@ -38,11 +38,10 @@ pub fn read(folder: &Folder, place: &Path, name: &str) -> Result<Parts> {
     }
     let labels = find("graph_labels").map(|entry| read_classes(entry, Each(graphs, "graphs"))).transpose()?;
     let membership = membership.into_iter().map(|graph| graph as i64 - 1).collect();
-    let unused = ["edge_attributes", "graph_attributes"].into_iter().filter_map(find);
-    let mut notes: Vec<_> = unused.map(|entry| format!("{}: not used", entry.path().display())).collect();
+    ["edge_attributes", "graph_attributes"].into_iter().filter_map(find).for_each(|entry| entry.note("not used"));
     let sum = |ends: &[u32]| ends.iter().map(|&end| u64::from(end)).sum::<u64>();
     if sum(&edges.src) != sum(&edges.dst) {
-        notes.push(format!("{}: some edges lack their reverse, so it may be cut short", adjacency.path().display()));
+        adjacency.note("some edges lack their reverse, so it may be cut short");
     }
     Ok(Parts {
         format: "TU",
@@ -52,7 +51,6 @@ pub fn read(folder: &Folder, place: &Path, name: &str) -> Result<Parts> {
         ids: Ids::From(1),
         features: read_features(find("node_attributes"), find("node_labels"), vertices)?,
         collection: Some(Collection { graphs, membership, labels, masks: None }),
-        notes,
         ..Parts::default()
     })
 }

@@ -3,53 +3,97 @@
 use super::table::Table;
 use super::{cell, names};
 use crate::base::Result;
-use crate::data::{Column, Reader};
+use crate::data::Column;
 use std::collections::HashSet;
 
 pub struct VertexColumns {
     pub id: usize,
     pub label: Option<usize>,
     pub features: Vec<usize>,
-    /// A column of split names, and a column of flags for each split.
-    pub split: Option<usize>,
-    pub masks: [Option<usize>; 3],
+    /// Those of the features that hold several in a cell.
+    pub vectors: Vec<usize>,
+    /// The columns that give the split, as flags for one of its parts or else as their names.
+    pub splits: Vec<(usize, Option<usize>)>,
 }
 
 impl VertexColumns {
     /// The user's word comes first, then the header, then what the columns hold.
-    pub fn of(table: &Table, options: &Reader, notes: &mut Vec<String>) -> Result<Self> {
-        let (used, header) = (table.used_columns(), table.layout.header.as_ref());
-        let is_index = |column: usize| header.is_some_and(|header| names::is_row_number(&header[column]));
-        let id = table.chosen(options, Column::Id)?.flatten().or_else(|| table.named(names::ID));
+    pub fn of(table: &Table) -> Result<Self> {
+        let used = table.used_columns();
+        let id = table.chosen(Column::Id)?.flatten().or_else(|| table.named(names::ID));
         let id = id.or(used.first().copied()).unwrap_or(0);
-        let chosen = options.columns.iter().filter(|(role, _)| *role == Column::Feature);
-        let chosen: Vec<Option<usize>> = chosen.map(|(_, name)| table.column(name)).collect::<Result<_>>()?;
-        let is_open = |column: &usize| *column != id && !chosen.contains(&Some(*column));
-        let open: Vec<usize> = used.iter().copied().filter(is_open).collect();
+        let (chosen, splits) = (table.all_chosen(Column::Feature)?, table.all_chosen(Column::Split)?);
+        let vectors = table.all_chosen(Column::Vector)?.unwrap_or_default();
+        let is_chosen = |column: &usize| chosen.iter().chain(&splits).chain([&vectors]).any(|all| all.contains(column));
+        let mut open: Vec<usize> = used.into_iter().filter(|column| *column != id && !is_chosen(column)).collect();
 
-        let label = match table.chosen(options, Column::Label)? {
+        let label = match table.chosen(Column::Label)? {
             Some(label) => label,
-            None if header.is_some() => named_label(table, &open),
-            None => unnamed_label(table, &open, !chosen.is_empty())?,
+            None if has_names(table) => named_label(table, &open),
+            None => unnamed_label(table, &open, chosen.is_some())?,
         };
-        let other = |known| table.named(known).filter(|column| is_open(column) && label != Some(*column));
-        let (split, masks) = (other(names::SPLIT), names::MASKS.map(other));
-        let taken: Vec<usize> = masks.into_iter().chain([Some(id), label, split]).flatten().collect();
-        table.refuse_repeated_names(&taken, options)?;
-        let is_id = |column: usize| header.is_some_and(|header| names::is_id(&header[column]));
+        open.retain(|&column| label != Some(column) && !table.name(column).is_some_and(names::is_row_number));
+        let splits = splits.map_or_else(|| named_splits(table, &open), Ok)?;
+        open.retain(|column| !splits.contains(column));
+        table.refuse_repeated_names(&[&[id], label.as_slice(), &splits].concat())?;
+
         let is_feature = |&column: &usize| {
-            !is_id(column)
+            (chosen.is_none() && table.entry.options().features.is_none())
+                && !table.name(column).is_some_and(names::is_id)
                 && (table.layout.is_numeric(column) || holds_flags(table, column))
-                && options.features.is_none()
         };
-        let rest = open.into_iter().filter(|column| !taken.contains(column) && !is_index(*column));
-        let (found, unused): (Vec<_>, Vec<_>) = rest.partition(|column| chosen.is_empty() && is_feature(column));
-        notes.extend(table.unused(unused));
-        let features: Vec<usize> = chosen.into_iter().flatten().chain(found).collect();
+        let (mut found, unused): (Vec<_>, Vec<_>) = open.into_iter().partition(is_feature);
+        let mut features = chosen.unwrap_or_default();
+        found.extend(vectors.iter().filter(|column| !features.contains(column)));
+        found.sort_unstable();
+        features.extend(found);
         if let Some(label) = label.filter(|label| *label == id || features.contains(label)) {
             return Err(table.entry.error(format!("column {} cannot be the label too", table.shown([label]))));
         }
-        Ok(Self { id, label, features, split, masks })
+        table.note_roles(
+            &[
+                ("id", &[id]),
+                ("features", &features),
+                ("label", label.as_slice()),
+                ("split", &splits),
+                ("not used", &unused),
+            ],
+            "--id-column, --feature-columns, --vector-columns, --label-column and --split-columns",
+        );
+        let splits = splits.into_iter().map(|column| (column, mask_of(table, column))).collect();
+        Ok(Self { id, label, features, vectors, splits })
+    }
+}
+
+/// Whether a header says more than pandas' 0, 1, 2 and so on.
+fn has_names(table: &Table) -> bool {
+    table.layout.header.as_ref().is_some_and(|header| !names::are_numbered(header.iter().map(String::as_str)))
+}
+
+/// The part of the split that the name of `column` stands for.
+fn mask_of(table: &Table, column: usize) -> Option<usize> {
+    let name = names::plain(table.name(column)?);
+    names::MASKS.iter().position(|known| known.contains(&name.as_str()))
+}
+
+/// `split` and `test_mask` say what they are. `train`, `valid` and `test` are everyday words, so they are a split only
+/// if they hold flags, nothing else gives their part, and there is a training set and more.
+fn named_splits(table: &Table, open: &[usize]) -> Result<Vec<usize>> {
+    let named = |known| table.named(known).filter(|column| open.contains(column));
+    let is_sure = |&column: &usize| table.name(column).is_some_and(|name| names::plain(name).ends_with("mask"));
+    let is_flag = |text| cell::class_number(text).is_some_and(|number| number == 0.0 || number == 1.0);
+    let split = named(names::SPLIT);
+    let may_be_mask =
+        |column: &usize| is_sure(column) || (split.is_none() && table.layout.values(*column).all(is_flag));
+    match names::MASKS.map(|known| named(known).filter(may_be_mask)) {
+        [Some(train), None, None] if !is_sure(&train) => {
+            let name = table.shown([train]);
+            let help = format!("pass --split-columns {name} or --split-columns none");
+            Err(table.entry.error(format!("column {name} may be a feature or the training set")).help(help))
+        }
+        masks => {
+            Ok(masks.into_iter().flatten().filter(|mask| masks[0].is_some() || is_sure(mask)).chain(split).collect())
+        }
     }
 }
 

@@ -1,0 +1,104 @@
+//! What the commas and points in a table's numbers mean: decimals, thousands, or the ends of several numbers.
+
+use super::cell;
+use super::records::Fields;
+use super::table::Table;
+use crate::base::Result;
+use crate::data::Reader;
+
+pub const FLAGS: &str = "pass --decimal-point or --decimal-comma to say which marks the decimals";
+
+#[derive(Clone, Copy)]
+pub struct Notation {
+    pub decimal_comma: bool,
+    /// The mark that groups thousands. Only the user can say that there is one.
+    thousands: Option<char>,
+}
+
+impl Notation {
+    pub fn stated(options: &Reader) -> Self {
+        let thousands = if options.decimal_comma { Some('.') } else { options.decimal_point.then_some(',') };
+        Self { decimal_comma: options.decimal_comma, thousands }
+    }
+
+    pub fn is_stated(self) -> bool {
+        self.thousands.is_some()
+    }
+
+    /// The notation that the first rows of the `columns` of numbers show. Those of features `may_hold_vectors`.
+    pub fn shown_by(table: &Table, columns: &[usize], may_hold_vectors: bool) -> Result<Self> {
+        let values = |column| table.layout.values(column);
+        let with_comma = || columns.iter().copied().filter(|&column| values(column).any(cell::proves_decimal_comma));
+        let is_whole = |text: &str| text.parse::<i64>().is_ok_and(|number| number.to_string() == text);
+        let is_pair = |text: &str| text.split_once(',').is_some_and(|(a, b)| is_whole(a) && is_whole(b));
+        let Some(column) = with_comma().next() else { return Ok(Self { decimal_comma: false, thousands: None }) };
+        // Semicolons separate fields because commas mark decimals.
+        if table.layout.separator != b';' {
+            let name = table.shown([column]);
+            if may_hold_vectors && with_comma().all(|column| values(column).all(is_pair)) {
+                let cause = format!("each cell of column {name} may be one number with a decimal comma, or two");
+                let help = format!("pass --decimal-comma or --vector-columns {name}");
+                return Err(table.entry.error_at(table.first_line(), cause).help(help));
+            }
+            let other = if may_hold_vectors { "--vector-columns" } else { "--decimal-point" };
+            table.entry.note(format!("the commas of column {name} are taken as decimal; {other} says otherwise"));
+        }
+        Ok(Self { decimal_comma: true, thousands: None })
+    }
+
+    /// The text without the marks of thousands, if it has any.
+    pub fn ungrouped(self, text: &str) -> Option<String> {
+        cell::ungrouped(text, self.thousands?)
+    }
+
+    pub fn number(self, text: &str) -> Option<f64> {
+        cell::number(self.ungrouped(text).as_deref().unwrap_or(text), self.decimal_comma)
+    }
+}
+
+/// Watches all rows for numbers such as `52.000`, until one such as `0.5` shows that points are decimal.
+#[derive(Default)]
+pub struct Points {
+    /// Each column of numbers, with how many of its cells have a point.
+    columns: Vec<(usize, u64)>,
+    rows: u64,
+    /// The line, column and text of the first such number, or of the first that ends in 0.
+    example: Option<(u64, usize, String)>,
+}
+
+impl Points {
+    pub fn new(columns: impl Iterator<Item = usize>) -> Self {
+        Self { columns: columns.map(|column| (column, 0)).collect(), ..Self::default() }
+    }
+
+    pub fn see(&mut self, line: u64, fields: &Fields) {
+        self.rows += 1;
+        if self.columns.is_empty() || !fields.contains('.') {
+            return;
+        }
+        for (column, count) in &mut self.columns {
+            let text = fields.get(*column);
+            if cell::ungrouped(text, '.').is_some() {
+                *count += 1;
+                if self.example.as_ref().is_none_or(|(.., first)| text.ends_with('0') && !first.ends_with('0')) {
+                    self.example = Some((line, *column, text.into()));
+                }
+            } else if text.contains('.') {
+                return *self = Self::default();
+            }
+        }
+    }
+
+    /// What writes decimals either gives each number a point or drops the zeros at its end, so `52.000` beside `900`
+    /// is likely to be grouped. So is any such number between semicolons.
+    pub fn check(&self, table: &Table) -> Result<()> {
+        let Some((line, column, text)) = &self.example else { return Ok(()) };
+        let is_mixed = self.columns.iter().any(|(other, count)| other == column && *count < self.rows);
+        if table.layout.separator == b';' || (is_mixed && text.ends_with('0')) {
+            let cause = format!("the point in {} may mark decimals or thousands", cell::shown(text));
+            return Err(table.entry.error_at(*line, cause).help(FLAGS));
+        }
+        table.entry.note_at(*line, format!("the point in {text} is taken as decimal; --decimal-comma says otherwise"));
+        Ok(())
+    }
+}
