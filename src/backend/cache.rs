@@ -3,14 +3,14 @@
 //! An entry is a file that ends in the SHA-256 of what comes before. It is written under another name and renamed, so
 //! processes can share the folder. A damaged entry is built again, and a folder that cannot be written only costs time.
 
-use super::lock;
 use crate::base::Result;
 use crate::base::files::{cache_folder, write_atomically};
+use crate::base::fork::Lock;
+use crate::base::parallel::{cores, in_parallel};
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 /// A name that follows from all the parts.
 pub(super) fn fingerprint(parts: &[&str]) -> String {
@@ -38,11 +38,11 @@ pub(super) fn write(path: &Path, content: &[u8]) {
 }
 
 /// The kernels that are loaded, by the fingerprint of their source.
-pub(super) struct Loaded<T>(Mutex<HashMap<String, Weak<T>>>);
+pub(super) struct Loaded<T>(Lock<HashMap<String, Weak<T>>>);
 
 impl<T> Default for Loaded<T> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self(Lock::default())
     }
 }
 
@@ -58,41 +58,19 @@ impl<T: Send + Sync> Loaded<T> {
         let (mut found, mut missing) = (HashMap::new(), Vec::new());
         for (name, source) in names.iter().zip(sources) {
             found.entry(name).or_insert_with(|| {
-                let loaded = lock(&self.0).get(name).and_then(Weak::upgrade);
+                let loaded = self.0.lock().get(name).and_then(Weak::upgrade);
                 missing.extend(loaded.is_none().then_some((name, *source)));
                 loaded
             });
         }
         // The longest first, so that no core is left with a large kernel at the end.
         missing.sort_by_key(|(_, source)| std::cmp::Reverse(source.len()));
-        for ((name, _), built) in missing.iter().zip(in_parallel(&missing, |(_, source)| build(source))) {
-            let kernel = Arc::new(load(built?)?);
-            lock(&self.0).insert((*name).clone(), Arc::downgrade(&kernel));
+        for ((name, _), built) in missing.iter().zip(in_parallel(cores(), &missing, |(_, source)| build(source))?) {
+            let kernel = Arc::new(load(built)?);
+            self.0.lock().insert((*name).clone(), Arc::downgrade(&kernel));
             found.insert(name, Some(kernel));
         }
-        lock(&self.0).retain(|_, kernel| kernel.strong_count() > 0);
+        self.0.lock().retain(|_, kernel| kernel.strong_count() > 0);
         Ok(names.iter().filter_map(|name| found[name].clone()).collect())
     }
-}
-
-/// Maps on threads of its own. A pool's threads would not do: the caller may be one of them, holding a lock.
-pub(super) fn in_parallel<I: Sync, O: Send>(inputs: &[I], work: impl Fn(&I) -> O + Sync) -> Vec<O> {
-    let (next, outputs) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let worker = || {
-        while let at = next.fetch_add(1, Ordering::Relaxed)
-            && let Some(input) = inputs.get(at)
-        {
-            let output = work(input);
-            lock(&outputs).push((at, output));
-        }
-    };
-    std::thread::scope(|scope| {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(inputs.len());
-        // A thread that cannot start leaves its share to the others.
-        (1..threads).for_each(|_| _ = std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, worker));
-        worker();
-    });
-    let mut outputs = std::mem::take(&mut *lock(&outputs));
-    outputs.sort_by_key(|(at, _)| *at);
-    outputs.into_iter().map(|(_, output)| output).collect()
 }

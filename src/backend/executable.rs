@@ -2,14 +2,15 @@
 //!
 //! Everything that can be refused, memory included, is obtained before the first launch.
 
-use super::{Backend, Call, Memory, Runnable, lock};
+use super::{Backend, Call, Memory, Runnable};
+use crate::base::fork::Lock;
 use crate::base::profile::{self, Work};
 use crate::base::{DType, Error, Recent, Result};
 use crate::codegen::Arg;
 use crate::graph::{Binding, IndexMap, Indices, WorkList, WorkStyle};
 use crate::ir::{Ir, MapId, MapKind, NodeId};
 use crate::schedule::{Domain, Gemm, GemmKind, Home, Phase, Schedule, Step};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How many graphs' static values, and how many tables' totals, are remembered.
@@ -110,20 +111,20 @@ pub(super) struct Executable<E: Engine> {
     schedule: Arc<Schedule>,
     /// The constant tables, by buffer.
     tables: Buffers,
-    statics: Mutex<Recent<(Vec<u64>, Buffers), REMEMBERED>>,
-    totals: Mutex<Recent<(usize, Arc<IndexMap>), REMEMBERED_TOTALS>>,
+    statics: Lock<Recent<(Vec<u64>, Buffers), REMEMBERED>>,
+    totals: Lock<Recent<(usize, Arc<IndexMap>), REMEMBERED_TOTALS>>,
 }
 
 /// The value for `key`. It is made without the lock, so that threads on different graphs do not wait for each other.
 fn remembered<K: PartialEq, V: Clone, const N: usize>(
-    list: &Mutex<Recent<(K, V), N>>,
+    list: &Lock<Recent<(K, V), N>>,
     key: K,
     make: impl FnOnce() -> Result<V>,
 ) -> Result<V> {
-    if let Some((_, value)) = lock(list).find(|(known, _)| *known == key) {
+    if let Some((_, value)) = list.lock().find(|(known, _)| *known == key) {
         return Ok(value.clone());
     }
-    make().inspect(|value| lock(list).push((key, value.clone())))
+    make().inspect(|value| list.lock().push((key, value.clone())))
 }
 
 impl<E: Engine> Executable<E> {

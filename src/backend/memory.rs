@@ -1,10 +1,10 @@
 //! A device's memory, and the pool that lets each step reuse the last one's.
 
-use super::lock;
+use crate::base::fork::Lock;
 use crate::base::{Error, ErrorKind, Result};
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// Free blocks are given back when the pool holds this much more than was ever in use at once.
 const SPARE_SHARE: usize = 2;
@@ -27,7 +27,7 @@ struct Block {
 
 pub(crate) struct Pool {
     heap: Box<dyn Heap>,
-    state: Mutex<PoolState>,
+    state: Lock<PoolState>,
 }
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ enum Owner {
 
 impl Pool {
     pub(super) fn new(heap: impl Heap + 'static) -> Arc<Self> {
-        Arc::new(Self { heap: Box::new(heap), state: Mutex::default() })
+        Arc::new(Self { heap: Box::new(heap), state: Lock::default() })
     }
 
     pub fn is_host(&self) -> bool {
@@ -72,14 +72,14 @@ impl Pool {
 
     /// The most bytes in use at once, and how many blocks have been asked of the device.
     pub fn usage(&self) -> (usize, u64) {
-        let state = lock(&self.state);
+        let state = self.state.lock();
         (state.peak, state.allocations)
     }
 
     /// Gives back all free blocks, now and from now on.
     #[cfg(feature = "cuda")]
     pub(super) fn close(&self) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.is_closed = true;
         state.trim(0);
     }
@@ -90,7 +90,7 @@ impl Pool {
         }
         // Sixteen sizes to each doubling, so that batches of nearly the same size share blocks.
         let size = bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 32).max(256));
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let fitting = state.free.range((size, 0)..=(size + size / 4, u64::MAX)).next().map(|(key, _)| *key);
         let block = match fitting.and_then(|key| state.free.remove(&key)) {
             Some((block, _)) => block,
@@ -124,7 +124,7 @@ impl PoolState {
             && let Some((&key, _)) = self.free.iter().min_by_key(|(_, (_, freed))| *freed)
         {
             self.free.remove(&key);
-            self.held -= key.0;
+            self.held = self.held.saturating_sub(key.0);
         }
     }
 }
@@ -134,8 +134,9 @@ impl Drop for Span {
         if let Owner::Pool(pool, block) = &mut self.owner
             && let Some(block) = block.take()
         {
-            let state = &mut *lock(&pool.state);
-            state.in_use -= block.key.0;
+            let state = &mut *pool.state.lock();
+            // A forked child that started its counts anew may still give back blocks of the parent's.
+            state.in_use = state.in_use.saturating_sub(block.key.0);
             state.clock += 1;
             state.free.insert(block.key, (block, state.clock));
             if state.is_closed {

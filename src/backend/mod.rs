@@ -92,7 +92,8 @@ pub(crate) struct Call {
     pub kept: Vec<Option<Memory>>,
 }
 
-/// Locks a mutex whose content stays valid even if a holder panicked.
+/// Locks a mutex of a GPU's, whose content stays valid even if a holder panicked.
+#[cfg(feature = "cuda")]
 pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

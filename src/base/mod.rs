@@ -3,8 +3,10 @@
 mod dtype;
 mod error;
 pub(crate) mod files;
+pub(crate) mod fork;
 pub(crate) mod hash;
 mod init;
+pub(crate) mod parallel;
 pub(crate) mod profile;
 mod recent;
 mod shape;

@@ -3,11 +3,11 @@
 //! Spans are opened on the thread that called Sunstar, so work on other threads counts as wall time. When nothing
 //! listens, a span costs two loads.
 
+use super::fork::Once;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 /// One finished span.
@@ -44,7 +44,7 @@ thread_local! {
 }
 
 fn file() -> Option<&'static PathBuf> {
-    static FILE: OnceLock<Option<PathBuf>> = OnceLock::new();
+    static FILE: Once<Option<PathBuf>> = Once::new();
     FILE.get_or_init(|| std::env::var_os("SUNSTAR_PROFILE").filter(|path| !path.is_empty()).map(Into::into)).as_ref()
 }
 
@@ -121,7 +121,7 @@ fn pop(start: Instant, time: Duration, work: Option<Work>) {
 
 /// Lines of `stack microseconds`, in one write so that threads and processes do not interleave.
 fn append(path: &PathBuf, stacks: &BTreeMap<String, Duration>) {
-    static WARNED: OnceLock<()> = OnceLock::new();
+    static WARNED: Once<()> = Once::new();
     let file = std::fs::File::options().create(true).append(true).open(path);
     if let Err(cause) = file.and_then(|mut file| file.write_all(folded(stacks).as_bytes())) {
         WARNED.get_or_init(|| eprintln!("sunstar: cannot write the profile {}: {cause}", path.display()));

@@ -91,11 +91,19 @@ pub struct Sampled {
     device: Device,
     layers: Vec<Program>,
     fanouts: Vec<usize>,
+    threads: Option<usize>,
     batch_size: usize,
 }
 
 impl Sampled {
-    pub fn new(model: &Model, data: &Dataset, device: &Device, fanouts: Vec<usize>, batch_size: usize) -> Result<Self> {
+    pub fn new(
+        model: &Model,
+        data: &Dataset,
+        device: &Device,
+        fanouts: Vec<usize>,
+        batch_size: usize,
+        threads: Option<usize>,
+    ) -> Result<Self> {
         let ((x, y), host, is_gcn) = (data.check_trainable()?, Device::cpu(), model.architecture.model == Kind::Gcn);
         warn_of_overflow(x, model.dtype);
         let graph = if is_gcn { data.graph().with_self_loops()? } else { data.graph().clone() };
@@ -112,8 +120,13 @@ impl Sampled {
             device: device.clone(),
             layers: (0..fanouts.len()).map(|layer| model.one_layer(layer)).collect::<Result<_>>()?,
             fanouts,
+            threads,
             batch_size,
         })
+    }
+
+    fn sampler(&self, fanouts: &[usize]) -> Sampler {
+        self.threads.into_iter().fold(Sampler::new(&self.graph, fanouts), Sampler::threads)
     }
 
     fn vertices_in(&self, split: Split) -> Vec<usize> {
@@ -144,7 +157,7 @@ impl Sampled {
 
     /// One layer's output for all vertices, from all their edges.
     fn evaluate(&self, layer: &Program, state: &State, x: &Tensor) -> Result<Tensor> {
-        let (sampler, count) = (Sampler::new(&self.graph, [usize::MAX]), self.degrees.len());
+        let (sampler, count) = (self.sampler(&[usize::MAX]), self.degrees.len());
         let (mut rows, mut first): (Vec<f32>, _) = (Vec::new(), 0);
         while first < count {
             let mut edges = 0;
@@ -175,7 +188,7 @@ impl Feed for Sampled {
             plan.prepare(&this.device, &inputs)?;
             Ok(Batch { inputs, share: targets.len() as f64 / total })
         };
-        Ok(Box::new(Sampler::new(&self.graph, &self.fanouts).loader(&train, self.batch_size, seed, steps, prepare)?))
+        Ok(Box::new(self.sampler(&self.fanouts).loader(&train, self.batch_size, seed, steps, prepare)?))
     }
 
     fn accuracy(&self, state: &State) -> Result<[f64; 2]> {

@@ -37,10 +37,6 @@ pub struct Target {
 impl Target {
     /// Opens the device. `gpu` is the card to take if one is wanted, counting round those that there are.
     pub fn open(&self, gpu: usize, quiet: bool) -> Result<Device> {
-        if let Some(threads) = self.threads {
-            // The sampler works on the global pool.
-            _ = rayon::ThreadPoolBuilder::new().num_threads(threads.into()).build_global();
-        }
         let cpu = || self.threads.map_or_else(Device::cpu, |threads| Device::cpu_with_threads(threads.into()));
         let cuda = || Device::cuda(gpu % Device::cuda_count().max(1));
         let device = match self.device {

@@ -127,7 +127,8 @@ impl Train {
             let program = model.on_graph(Some(&self.recipe), keeps_best)?;
             return Ok(Job { feed: Box::new(Whole::new(&program, &data, model.dtype, device)?), program, has_split });
         }
-        let feed = Sampled::new(&model, &data, device, self.fanout.clone(), self.batch_size.unwrap_or(1024) as usize)?;
+        let (batch_size, threads) = (self.batch_size.unwrap_or(1024) as usize, self.target.threads.map(usize::from));
+        let feed = Sampled::new(&model, &data, device, self.fanout.clone(), batch_size, threads)?;
         Ok(Job { program: model.on_blocks(&self.recipe, keeps_best)?, feed: Box::new(feed), has_split })
     }
 

@@ -2,10 +2,11 @@
 
 use super::memo::Memo;
 use super::{WorkList, WorkStyle};
+use crate::base::fork::{Lock, Once};
 use std::any::Any;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 /// The target of a row that a partial map leaves out.
 pub(crate) const NONE: u32 = u32::MAX;
@@ -50,11 +51,11 @@ pub(crate) struct IndexMap {
     id: u64,
     targets: Arc<Indices>,
     bound: usize,
-    offsets: OnceLock<Arc<Indices>>,
-    order: OnceLock<Arc<Indices>>,
-    inverse: OnceLock<Arc<IndexMap>>,
-    sorting: OnceLock<[Arc<IndexMap>; 2]>,
-    work: Mutex<Vec<(WorkStyle, Arc<WorkList>)>>,
+    offsets: Once<Arc<Indices>>,
+    order: Once<Arc<Indices>>,
+    inverse: Once<Arc<IndexMap>>,
+    sorting: Once<[Arc<IndexMap>; 2]>,
+    work: Lock<Vec<(WorkStyle, Arc<WorkList>)>>,
     columns: Memo<Self, Indices>,
     compositions: Memo<Self, Self>,
     pairs: Memo<Self, Pairs>,
@@ -98,11 +99,11 @@ impl IndexMap {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             targets: Indices::new(targets),
             bound,
-            offsets: OnceLock::new(),
-            order: OnceLock::new(),
-            inverse: OnceLock::new(),
-            sorting: OnceLock::new(),
-            work: Mutex::default(),
+            offsets: Once::new(),
+            order: Once::new(),
+            inverse: Once::new(),
+            sorting: Once::new(),
+            work: Lock::default(),
             columns: Memo::default(),
             compositions: Memo::default(),
             pairs: Memo::default(),
@@ -208,7 +209,7 @@ impl IndexMap {
 
     /// The work of one sweep over this map's groups.
     pub fn work(&self, style: WorkStyle) -> Arc<WorkList> {
-        let mut lists = self.work.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lists = self.work.lock();
         if let Some((_, list)) = lists.iter().find(|(known, _)| *known == style) {
             return list.clone();
         }

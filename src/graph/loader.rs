@@ -1,6 +1,7 @@
 //! Prepares mini-batches in the background.
 
 use super::{Sample, Sampler};
+use crate::base::fork::Uninherited;
 use crate::base::hash::Stream;
 use crate::base::{Error, Result};
 use std::ops::Range;
@@ -29,7 +30,10 @@ const AHEAD: usize = 2;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Loader<T> {
+pub struct Loader<T>(Option<Uninherited<Background<T>>>);
+
+#[derive(Debug)]
+struct Background<T> {
     batches: Option<Receiver<Result<T>>>,
     worker: Option<JoinHandle<()>>,
 }
@@ -67,7 +71,7 @@ impl Sampler {
         };
         let worker = std::thread::Builder::new().name("sunstar-loader".into()).spawn(work);
         let worker = worker.map_err(|cause| Error::device(format!("cannot start the loader's thread: {cause}")))?;
-        Ok(Loader { batches: Some(batches), worker: Some(worker) })
+        Ok(Loader(Some(Uninherited::new(Background { batches: Some(batches), worker: Some(worker) }))))
     }
 }
 
@@ -75,16 +79,21 @@ impl<T> Iterator for Loader<T> {
     type Item = Result<T>;
 
     fn next(&mut self) -> Option<Result<T>> {
-        let next = self.batches.as_ref()?.recv().ok();
+        let Some(Background { batches, worker }) = self.0.as_mut()?.get_mut() else {
+            self.0 = None;
+            let error = Error::input("this loader's thread is in the process that this one was forked from");
+            return Some(Err(error.help("start a loader after the fork, at the batch that comes next")));
+        };
+        let next = batches.as_ref()?.recv().ok();
         // A panic in the caller's `prepare` must not look like the end of the data.
-        if let Some(Err(panic)) = self.worker.take_if(|_| next.is_none()).map(JoinHandle::join) {
+        if let Some(Err(panic)) = worker.take_if(|_| next.is_none()).map(JoinHandle::join) {
             std::panic::resume_unwind(panic);
         }
         next
     }
 }
 
-impl<T> Drop for Loader<T> {
+impl<T> Drop for Background<T> {
     fn drop(&mut self) {
         self.batches = None;
         _ = self.worker.take().map(JoinHandle::join);

@@ -1,14 +1,15 @@
 //! Remembers what was derived from something else, for as long as that lives.
 
+use crate::base::fork::Lock;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 /// A `T` for each `K`. Entries for keys that are gone are dropped as new ones come.
-pub(super) struct Memo<K, T: ?Sized>(Mutex<Vec<(Weak<K>, Arc<T>)>>);
+pub(super) struct Memo<K, T: ?Sized>(Lock<Vec<(Weak<K>, Arc<T>)>>);
 
 impl<K, T: ?Sized> Default for Memo<K, T> {
     fn default() -> Self {
-        Self(Mutex::default())
+        Self(Lock::default())
     }
 }
 
@@ -19,7 +20,7 @@ impl<K, T: ?Sized> Memo<K, T> {
     }
 
     pub fn try_get<E>(&self, key: &Arc<K>, derive: impl FnOnce() -> Result<Arc<T>, E>) -> Result<Arc<T>, E> {
-        let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = self.0.lock();
         if let Some((_, found)) = entries.iter().find(|(known, _)| known.as_ptr() == Arc::as_ptr(key)) {
             return Ok(found.clone());
         }

@@ -27,10 +27,11 @@ pub(crate) use index_map::{IndexMap, Indices, NONE};
 pub(crate) use share::Numbering;
 pub(crate) use work::{WorkList, WorkOrder, WorkStyle};
 
+use crate::base::fork::Once;
 use crate::base::{Error, Result};
 use crate::ir::Loops;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// The most vertices or edges in one graph. Indices are 32 bits wide, with room for padding and a mark for "none".
 pub(crate) const MAX_ROWS: usize = u32::MAX as usize - (1 << 16);
@@ -51,20 +52,20 @@ struct Ends {
     src: Arc<IndexMap>,
     dst: Arc<IndexMap>,
     /// The graph with one loop a vertex, and with none.
-    derived: [OnceLock<Derived>; 2],
+    derived: [Once<Derived>; 2],
     /// Set if this is a block that a sampler drew.
-    drawn: OnceLock<block::Drawn>,
+    drawn: Once<block::Drawn>,
     /// How many loops each vertex has, for the blocks that are drawn from this graph.
-    loops: OnceLock<Vec<u32>>,
+    loops: Once<Vec<u32>>,
     /// Set if this is one rank's part of a larger graph.
     #[cfg(feature = "mpi")]
-    share: OnceLock<share::Share>,
+    share: Once<share::Share>,
 }
 
 /// A graph made from another by adding or dropping self-loops.
 struct Derived {
     graph: Graph,
-    origin: OnceLock<Arc<IndexMap>>,
+    origin: Once<Arc<IndexMap>>,
 }
 
 impl Graph {
@@ -106,10 +107,10 @@ impl Graph {
             src,
             dst,
             derived: Default::default(),
-            drawn: OnceLock::new(),
-            loops: OnceLock::new(),
+            drawn: Once::new(),
+            loops: Once::new(),
             #[cfg(feature = "mpi")]
-            share: OnceLock::new(),
+            share: Once::new(),
         }))
     }
 
@@ -192,7 +193,7 @@ impl Graph {
             graph.inherit_whole(self, loops);
             #[cfg(feature = "mpi")]
             graph.inherit_share(self, loops);
-            Derived { graph, origin: OnceLock::new() }
+            Derived { graph, origin: Once::new() }
         }))
     }
 }

@@ -3,11 +3,13 @@
 //! Invariant: a vertex's draws follow from the seed, the hop and the vertex, so threads never change a sample.
 
 use super::{Graph, NONE, check_count};
+use crate::base::fork::Lock;
 use crate::base::hash::Stream;
+use crate::base::parallel::{cores, in_parallel};
 use crate::base::{Error, Result};
-use rayon::prelude::*;
+use std::convert::Infallible;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 /// The destinations that one thread samples at a time.
 const CHUNK: usize = 2048;
@@ -26,8 +28,9 @@ const CHUNK: usize = 2048;
 pub struct Sampler {
     graph: Graph,
     fanouts: Arc<[usize]>,
+    threads: Option<usize>,
     /// Arrays with [`NONE`] for each vertex, kept between calls so that a sample costs only its own size.
-    spare_places: Arc<Mutex<Vec<Vec<u32>>>>,
+    spare_places: Arc<Lock<Vec<Vec<u32>>>>,
 }
 
 /// The part of a graph that some targets' outputs depend on.
@@ -54,7 +57,13 @@ impl Sample {
 impl Sampler {
     /// A sampler that keeps at most `fanouts[layer]` in-edges of a vertex. `usize::MAX` keeps all.
     pub fn new(graph: &Graph, fanouts: impl AsRef<[usize]>) -> Self {
-        Self { graph: graph.clone(), fanouts: fanouts.as_ref().into(), spare_places: Arc::default() }
+        Self { graph: graph.clone(), fanouts: fanouts.as_ref().into(), threads: None, spare_places: Arc::default() }
+    }
+
+    /// The most threads that draw one sample: by default one a core, or only the caller's if that is in a rayon pool.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
     }
 
     /// The blocks that lead to `targets`. The same seed gives the same sample.
@@ -66,7 +75,7 @@ impl Sampler {
             return Err(Error::input(format!("target {at} is vertex {}, but there are {count} vertices", targets[at])));
         }
         check_count(targets.len() + count, "targets and vertices")?;
-        let spare = || self.spare_places.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = || self.spare_places.lock();
         let mut places = spare().pop().unwrap_or_else(|| vec![NONE; count]);
         let mut sample =
             Sample { vertices: targets.to_vec(), blocks: Vec::new(), whole: self.graph.clone(), positions: Vec::new() };
@@ -102,7 +111,7 @@ impl Sampler {
     /// For each edge drawn: its destination's place in `vertices`, its position, and its source in the whole graph.
     fn draw(&self, vertices: &[usize], fanout: usize, stream: &Stream) -> [Vec<u32>; 3] {
         let (offsets, sources) = (self.graph.dst().offsets(), self.graph.dst().column(self.graph.src()));
-        let draw_chunk = |(chunk, vertices): (usize, &[usize])| {
+        let draw_chunk = |&(chunk, vertices): &(usize, &[usize])| {
             let (mut dst, mut positions) = (Vec::new(), Vec::new());
             for (place, &vertex) in (chunk * CHUNK..).zip(vertices) {
                 choose(offsets[vertex]..offsets[vertex + 1], fanout, &mut stream.fork(vertex as u64), &mut positions);
@@ -110,9 +119,12 @@ impl Sampler {
             }
             // In a loop of their own, the cache misses overlap.
             let src = positions.iter().map(|&position| sources[position as usize]).collect();
-            [dst, positions, src]
+            Ok::<_, Infallible>([dst, positions, src])
         };
-        let chunks: Vec<[Vec<u32>; 3]> = vertices.par_chunks(CHUNK).enumerate().map(draw_chunk).collect();
+        let threads = self.threads.unwrap_or_else(|| if rayon::current_thread_index().is_some() { 1 } else { cores() });
+        let chunks: Vec<_> = vertices.chunks(CHUNK).enumerate().collect();
+        // A thread takes about as long to start as a chunk to draw.
+        let Ok(chunks) = in_parallel(threads.min(chunks.len() / 2), &chunks, draw_chunk);
         [0, 1, 2].map(|part| chunks.iter().map(|chunk| &chunk[part][..]).collect::<Vec<_>>().concat())
     }
 }

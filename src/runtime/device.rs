@@ -3,8 +3,9 @@
 use crate::backend::cpu::{Cpu, Processor};
 use crate::backend::{Backend, Reference};
 use crate::base::Result;
+use crate::base::fork::Once;
 use std::fmt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 /// A place to keep tensors and run programs. A clone is the same device.
 ///
@@ -15,11 +16,11 @@ pub struct Device(pub(super) Arc<dyn Backend>);
 impl Device {
     /// The CPU, with a thread for each core. Its kernels are built by the system's C compiler on first use.
     pub fn cpu() -> Self {
-        static CPU: LazyLock<Device> = LazyLock::new(|| Device(Arc::new(Cpu::new(None))));
-        CPU.clone()
+        static CPU: Once<Device> = Once::new();
+        CPU.get_or_init(|| Device(Arc::new(Cpu::new(None)))).clone()
     }
 
-    /// The CPU, with a pool of this many threads (at least one) of its own. The count never changes a result's bits.
+    /// The CPU, with this many threads (at least one), of which the caller's is one. The count never changes a result's bits.
     pub fn cpu_with_threads(threads: usize) -> Self {
         Self(Arc::new(Cpu::new(Some(threads))))
     }
@@ -42,8 +43,8 @@ impl Device {
 
     /// A slow interpreter in `f64` that rewrites nothing: the definition of what a program means.
     pub fn reference() -> Self {
-        static REFERENCE: LazyLock<Device> = LazyLock::new(|| Device(Arc::new(Reference::new())));
-        REFERENCE.clone()
+        static REFERENCE: Once<Device> = Once::new();
+        REFERENCE.get_or_init(|| Device(Arc::new(Reference::new()))).clone()
     }
 
     /// The first GPU if it works, and otherwise the CPU.

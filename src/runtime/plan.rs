@@ -4,7 +4,8 @@ use super::guards::Guards;
 use super::inputs::{Interface, check_tensor};
 use super::{Device, Inputs, State, Tensor};
 use crate::backend::cpu::Processor;
-use crate::backend::{Call, Memory, Runnable, Source, lock};
+use crate::backend::{Call, Memory, Runnable, Source};
+use crate::base::fork::{Lock, Once};
 use crate::base::{DType, Error, Recent, Result, nearest, profile};
 use crate::codegen::{CpuKernel, CpuLayout, CudaKernel, CudaLayout};
 use crate::dsl::Guard;
@@ -14,7 +15,7 @@ use crate::passes::{self, Goal, Rewrites};
 use crate::schedule::{self, Kernel, Schedule, Step};
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 /// How many devices a request stays ready on. Each holds threads and memory, which must not pile up.
 pub(super) const DEVICES: usize = 16;
@@ -60,8 +61,8 @@ pub(super) struct Request {
     pub guards: Guards,
     training: bool,
     pub rewrites: Option<Rewrites>,
-    schedule: OnceLock<Result<Arc<Schedule>>>,
-    prepared: Mutex<Recent<(Device, Arc<Prepared>), DEVICES>>,
+    schedule: Once<Result<Arc<Schedule>>>,
+    prepared: Lock<Recent<(Device, Arc<Prepared>), DEVICES>>,
     #[cfg(feature = "mpi")]
     pub spread: super::spread::Compiled,
 }
@@ -106,10 +107,10 @@ impl Request {
             guards,
             training,
             rewrites,
-            schedule: OnceLock::new(),
-            prepared: Mutex::default(),
+            schedule: Once::new(),
+            prepared: Lock::default(),
             #[cfg(feature = "mpi")]
-            spread: Mutex::default(),
+            spread: Lock::default(),
         })
     }
 
@@ -118,7 +119,7 @@ impl Request {
     }
 
     pub fn prepared(&self, device: &Device) -> Result<Arc<Prepared>> {
-        let mut all = lock(&self.prepared);
+        let mut all = self.prepared.lock();
         if let Some((_, prepared)) = all.find(|(known, _)| known.is(device)) {
             return Ok(prepared.clone());
         }

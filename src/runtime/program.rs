@@ -4,7 +4,8 @@ use super::inputs::Interface;
 use super::names::sealed::Tensors as _;
 use super::plan::{Prepared, Request, Wanted};
 use super::{Device, Inputs, Names, Plan, State, Tensor};
-use crate::backend::{Call, lock};
+use crate::backend::Call;
+use crate::base::fork::Lock;
 use crate::base::{Error, Result, hash, nearest, profile};
 use crate::dsl::{self, Guard, Scope, Traced};
 use crate::ir::{Ir, Kept, Leaf, LeafId, NodeId, Role};
@@ -12,7 +13,7 @@ use crate::passes::Rewrites;
 use crate::schedule::Phase;
 use rustc_hash::FxHashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// A model with its loss and optimiser, traced once and run on graphs of any size. A clone shares its kernels.
 ///
@@ -56,7 +57,7 @@ pub(super) struct Inner {
     /// What a step computes besides its outputs: the numbers that must be finite, and the next state.
     checks: Vec<Wanted>,
     assigns: Vec<(LeafId, NodeId)>,
-    requests: Mutex<FxHashMap<Choice, Arc<Request>>>,
+    requests: Lock<FxHashMap<Choice, Arc<Request>>>,
 }
 
 /// Whether a call is a step, and the positions of its outputs.
@@ -73,7 +74,7 @@ impl Program {
             .map(|output| Wanted { name: output.name, node: output.node, dtype: output.dtype })
             .collect();
         let checks = checks.into_iter().map(|(name, node)| Wanted { name, node, dtype: ir.declared.real }).collect();
-        let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Mutex::default());
+        let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Lock::default());
         Ok(Self(Arc::new(Inner {
             ir: Arc::new(ir),
             interface,
@@ -155,7 +156,7 @@ impl Program {
     pub fn with_rewrites(&self, bits: u32) -> Self {
         let Inner { ir, outputs, checks, assigns, .. } = &*self.0;
         let (ir, outputs, checks, assigns) = (ir.clone(), outputs.clone(), checks.clone(), assigns.clone());
-        let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Mutex::default());
+        let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Lock::default());
         Self(Arc::new(Inner {
             ir,
             interface,
@@ -214,7 +215,7 @@ impl Program {
             let early = results.len();
             Request::new(ir.clone(), self.0.interface.clone(), results, early, &self.0.guards, is_step, *rewrites)
         };
-        Ok(lock(requests).entry((is_step, positions)).or_insert_with_key(make).clone())
+        Ok(requests.lock().entry((is_step, positions)).or_insert_with_key(make).clone())
     }
 }
 

@@ -2,17 +2,18 @@
 
 use super::plan::{DEVICES, Prepared, Request};
 use super::{Device, Inputs, State};
-use crate::backend::{Call, Memory, Runnable, Source, lock};
+use crate::backend::{Call, Memory, Runnable, Source};
+use crate::base::fork::Lock;
 use crate::base::{Error, Recent, Result, profile};
 use crate::graph::{Binding, Graph, Halo};
 use crate::ir::{End, Ir, NodeId, SetId};
 use crate::link::digest;
 use crate::passes::{self, Goal, Rewrites};
 use crate::schedule::{self, Phase, Schedule};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 /// A request's forms for several ranks, by device and by the set of vertices that is divided.
-pub(super) type Compiled = Mutex<Recent<(Device, SetId, Arc<Prepared>), DEVICES>>;
+pub(super) type Compiled = Lock<Recent<(Device, SetId, Arc<Prepared>), DEVICES>>;
 
 impl Inputs {
     pub(super) fn halo(&self) -> Option<&Arc<Halo>> {
@@ -69,7 +70,7 @@ impl Request {
     fn bind_spread(&self, device: &Device, inputs: &Inputs) -> Result<(Binding, Arc<Prepared>)> {
         let binding = self.interface.bind(&self.ir.declared, inputs, device)?;
         let vertices = divided_vertices(&self.ir, &binding)?;
-        let mut all = lock(&self.spread);
+        let mut all = self.spread.lock();
         if let Some((.., prepared)) = all.find(|(on, divided, _)| on.is(device) && *divided == vertices) {
             return Ok((binding, prepared.clone()));
         }

@@ -1,11 +1,12 @@
 //! Arrays on a device.
 
 use super::{Device, Element};
-use crate::backend::{Memory, lock};
+use crate::backend::Memory;
+use crate::base::fork::{Lock, Once};
 use crate::base::{DType, Error, Result};
 use crate::graph::IndexMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 /// A row-major array on a device. It never changes, and a clone is cheap.
 ///
@@ -27,10 +28,10 @@ struct Inner {
     dtype: DType,
     memory: Memory,
     /// What has been learnt of the elements, so that it is copied from a GPU only once.
-    number: OnceLock<f64>,
+    number: Once<f64>,
     /// A bound that all elements are known to be below, and none negative.
-    ids_below: Mutex<Option<usize>>,
-    maps: Mutex<Vec<Arc<IndexMap>>>,
+    ids_below: Lock<Option<usize>>,
+    maps: Lock<Vec<Arc<IndexMap>>>,
 }
 
 impl Tensor {
@@ -52,7 +53,7 @@ impl Tensor {
             return Err(Error::input(format!("element {at} is {:?}, which is too large for an i64", elements[at])));
         }
         let tensor = Self::of(device, shape.as_ref().to_vec(), T::DTYPE, memory);
-        *lock(&tensor.0.ids_below) = ids_below;
+        *tensor.0.ids_below.lock() = ids_below;
         Ok(tensor)
     }
 
@@ -131,7 +132,7 @@ impl Tensor {
         }
         let memory = self.device().0.take_rows(&self.0.memory, self.0.memory.len() / count.max(1), rows)?;
         let taken = Self::of(self.device(), [&[rows.len()], row_shape].concat(), self.dtype(), memory);
-        *lock(&taken.0.ids_below) = *lock(&self.0.ids_below);
+        *taken.0.ids_below.lock() = *self.0.ids_below.lock();
         Ok(taken)
     }
 
@@ -143,7 +144,7 @@ impl Tensor {
             false => self.read(|bytes| device.0.upload(bytes.len(), &mut |copy| copy.copy_from_slice(bytes)))??,
         };
         let moved = Self::of(device, self.shape().to_vec(), self.dtype(), memory);
-        *lock(&moved.0.ids_below) = *lock(&self.0.ids_below);
+        *moved.0.ids_below.lock() = *self.0.ids_below.lock();
         Ok(moved)
     }
 
@@ -197,7 +198,7 @@ impl Tensor {
 
     /// Checks that an `I64` tensor holds only ids below `bound`.
     pub(super) fn check_ids(&self, bound: usize) -> Result<()> {
-        if lock(&self.0.ids_below).is_some_and(|known| known <= bound) {
+        if self.0.ids_below.lock().is_some_and(|known| known <= bound) {
             return Ok(());
         }
         self.read(|bytes| match ids(bytes).enumerate().find(|(_, id)| !(0..bound as i64).contains(id)) {
@@ -206,7 +207,7 @@ impl Tensor {
                 Err(if id < 0 { error.help("give a row that has none any valid id, and mask it out") } else { error })
             }
             None => {
-                *lock(&self.0.ids_below) = least_bound(bytes);
+                *self.0.ids_below.lock() = least_bound(bytes);
                 Ok(())
             }
         })?
@@ -214,7 +215,7 @@ impl Tensor {
 
     /// Checked ids as an index map.
     pub(super) fn as_map(&self, bound: usize) -> Result<Arc<IndexMap>> {
-        let mut maps = lock(&self.0.maps);
+        let mut maps = self.0.maps.lock();
         if let Some(map) = maps.iter().find(|map| map.bound() == bound) {
             return Ok(map.clone());
         }

@@ -6,6 +6,7 @@ mod closures;
 mod conveniences;
 mod determinism;
 mod fusion;
+mod guest;
 mod inputs;
 mod misuse;
 mod operators;

@@ -46,10 +46,7 @@ fn each_edge_is_equally_likely() {
 #[test]
 fn a_sample_follows_from_its_seed_alone() {
     let (sampler, targets) = (Sampler::new(&awkward_graph(20_000, 100, 0), [1, 2]), (0..9000).collect::<Vec<_>>());
-    let sample = |threads, seed| {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        pool.install(|| contents(&sampler.sample(&targets, seed).unwrap()))
-    };
+    let sample = |threads, seed| contents(&sampler.clone().threads(threads).sample(&targets, seed).unwrap());
     assert!(sample(1, 7) == sample(4, 7) && sample(1, 7) != sample(1, 8));
 }
 

@@ -1,11 +1,12 @@
 //! Builds C kernels with the system's compiler, and loads them.
 
 use crate::backend::cache::{self, Loaded};
+use crate::base::fork::Once;
 use crate::base::{Error, Result};
 use crate::codegen::ENTRY;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 /// No fast maths and no fused products: a recomputed value must have the same bits.
 const FLAGS: &[&str] = &[
@@ -95,9 +96,9 @@ pub(super) fn find() -> Result<PathBuf> {
 }
 
 pub(super) fn load(processor: &Processor, sources: &[&str]) -> Result<Vec<Arc<Library>>> {
-    static LOADED: LazyLock<Loaded<Library>> = LazyLock::new(Loaded::default);
+    static LOADED: Once<Loaded<Library>> = Once::new();
     let compiler = find();
-    LOADED.get(sources, |source| obtain(processor, &compiler, source), Ok)
+    LOADED.get_or_init(Loaded::default).get(sources, |source| obtain(processor, &compiler, source), Ok)
 }
 
 /// The cache has a folder for each source and processor, and in it a file for each compiler.

@@ -15,7 +15,7 @@ const MAX_PARTS: usize = 64;
 const MAX_PART_ELEMENTS: usize = 1 << 22;
 
 /// About how many vector operations the products take.
-pub(super) fn cost(products: &[Product]) -> usize {
+fn cost(products: &[Product]) -> usize {
     products.iter().map(|product| product.sizes.iter().product::<usize>() / 16).sum()
 }
 

@@ -147,19 +147,13 @@ impl Engine for Cpu {
         launches: &[Launch<'_, Kernel>],
         batch: Batch<'_, Option<Arc<Library>>>,
     ) -> Result<Vec<Timing>> {
-        let cost = |launch: &Launch<'_, Kernel>| match launch {
-            Launch::Kernel { code, rows, .. } => rows.saturating_mul(code.kernel.cost),
-            Launch::Gemm(products) => gemm::cost(products),
-        };
-        self.team.enter(launches.iter().map(cost).max().unwrap_or(0), || {
-            let mut timings = Vec::new();
-            for launch in launches {
-                let start = batch.timed.then(Instant::now);
-                // SAFETY: the caller vouches for every launch.
-                let imbalance = unsafe { self.launch(launch, &batch) }?;
-                timings.extend(start.map(|start| Timing { start, time: start.elapsed(), imbalance }));
-            }
-            Ok(timings)
-        })
+        let mut timings = Vec::new();
+        for launch in launches {
+            let start = batch.timed.then(Instant::now);
+            // SAFETY: the caller vouches for every launch.
+            let imbalance = unsafe { self.launch(launch, &batch) }?;
+            timings.extend(start.map(|start| Timing { start, time: start.elapsed(), imbalance }));
+        }
+        Ok(timings)
     }
 }

@@ -87,9 +87,10 @@ impl Blas {
 
 impl Drop for Blas {
     fn drop(&mut self) {
-        _ = self.context.bind();
-        // SAFETY: the handle is live, and this is its one owner.
-        unsafe { sys::cublasDestroy_v2(self.handle.0) };
+        if self.context.may_free() {
+            // SAFETY: the handle is live, and this is its one owner.
+            unsafe { sys::cublasDestroy_v2(self.handle.0) };
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use super::{libraries, nvrtc};
 use crate::backend::lock;
 use crate::backend::memory::Heap;
+use crate::base::fork::{Once, generation};
 use crate::base::{Error, ErrorKind, Result};
 use crate::codegen::ENTRY;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
@@ -44,9 +45,23 @@ pub(super) fn check(result: CUresult, action: &str) -> Result<()> {
     })
 }
 
+/// The generation of the process that started the driver.
+static STARTED_IN: Once<u32> = Once::new();
+
+/// Refuses a process whose parent had started the driver, which is of no use after a fork and may hang.
+pub(super) fn check_not_forked() -> Result<()> {
+    if STARTED_IN.get().is_none_or(|&started| started == generation()) {
+        return Ok(());
+    }
+    Err(Error::device("CUDA cannot be used in a process that was forked after CUDA had started")
+        .help("fork before opening or counting GPUs, or start a new program; the CPU device works here"))
+}
+
 /// Starts the driver, and returns the version of CUDA that it supports and the number of GPUs.
 pub(super) fn start() -> Result<(i32, usize)> {
+    check_not_forked()?;
     libraries::driver()?;
+    STARTED_IN.get_or_init(generation);
     let (mut version, mut count) = (0, 0);
     // SAFETY: the library is loaded, and both pointers are to live integers.
     unsafe {
@@ -132,8 +147,14 @@ impl Context {
 
     /// Makes this the calling thread's context.
     pub fn bind(&self) -> Result<()> {
+        check_not_forked()?;
         // SAFETY: the context is retained for as long as `self` lives.
         check(unsafe { sys::cuCtxSetCurrent(self.context.0) }, "choose the GPU")
+    }
+
+    /// Whether what was made in this context is for this process to free. If so, it is now the thread's context.
+    pub fn may_free(&self) -> bool {
+        check_not_forked().inspect(|()| _ = self.bind()).is_ok()
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -144,7 +165,9 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        _ = self.bind();
+        if !self.may_free() {
+            return;
+        }
         // SAFETY: everything made in the context holds it, and so has been dropped.
         unsafe {
             if !self.stream.0.is_null() {
@@ -169,9 +192,10 @@ unsafe impl<H: Copy> Sync for Owned<H> {}
 
 impl<H: Copy> Drop for Owned<H> {
     fn drop(&mut self) {
-        _ = self.context.bind();
-        // SAFETY: the handle is live, and this is its one owner.
-        unsafe { (self.free)(self.handle) };
+        if self.context.may_free() {
+            // SAFETY: the handle is live, and this is its one owner.
+            unsafe { (self.free)(self.handle) };
+        }
     }
 }
 
@@ -198,8 +222,10 @@ impl Drop for Allocation {
     /// Queued kernels may still use the block, and `cuMemFree` does not promise to wait for them.
     fn drop(&mut self) {
         let context = &self.0.context;
-        let _not_recording = lock(&context.recording);
-        _ = context.bind().and_then(|()| context.synchronize());
+        if context.may_free() {
+            let _not_recording = lock(&context.recording);
+            _ = context.synchronize();
+        }
     }
 }
 

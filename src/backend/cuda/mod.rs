@@ -62,9 +62,9 @@ pub(super) struct Replays {
 impl Drop for Replays {
     /// The program's kernels are unloaded next, and must not be running.
     fn drop(&mut self) {
-        if let Some((context, stream)) = self.device.get() {
+        if let Some((context, stream)) = self.device.get().filter(|(context, _)| context.may_free()) {
             let _stream = lock(stream);
-            _ = context.bind().and_then(|()| context.synchronize());
+            _ = context.synchronize();
         }
     }
 }
@@ -80,6 +80,7 @@ impl Cuda {
     /// The GPU with this number. While it is open, opening it again gives the same device.
     pub fn open(ordinal: usize) -> Result<Arc<Self>> {
         static OPEN: Mutex<Vec<Weak<Cuda>>> = Mutex::new(Vec::new());
+        driver::check_not_forked()?;
         let mut open = lock(&OPEN);
         open.retain(|device| device.strong_count() > 0);
         if let Some(device) = open.iter().filter_map(Weak::upgrade).find(|device| device.ordinal == ordinal) {
@@ -106,6 +107,7 @@ impl Cuda {
     }
 
     fn load(&self, sources: &[&str]) -> Result<Vec<Arc<Module>>> {
+        driver::check_not_forked()?;
         self.modules.get(
             sources,
             |source| nvrtc::compile(source, self.context.arch),

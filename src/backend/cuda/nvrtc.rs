@@ -2,6 +2,7 @@
 
 use super::libraries;
 use crate::backend::cache;
+use crate::base::parallel::{cores, in_parallel};
 use crate::base::{Error, Result};
 use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
 use std::ffi::{CString, c_char};
@@ -42,7 +43,7 @@ pub(crate) fn version() -> Result<(i32, i32)> {
 
 /// Compiles kernels side by side, for the compute capability `arch`, such as 90.
 pub(crate) fn compile_all(sources: &[&str], arch: u32) -> Result<Vec<Image>> {
-    cache::in_parallel(sources, |source| compile(source, arch)).into_iter().collect()
+    in_parallel(cores(), sources, |source| compile(source, arch))
 }
 
 pub(crate) fn compile(source: &str, arch: u32) -> Result<Image> {
