@@ -66,6 +66,8 @@ mod schedule;
 pub use base::{DType, Error, ErrorKind, Init, Result};
 pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values, Vertex, Vertices, concat};
 pub use graph::{Batch, Graph, Loader, Sample, Sampler};
+#[cfg(feature = "safetensors")]
+pub use runtime::Saved;
 pub use runtime::{Device, Element, Inputs, Mode, Names, Plan, Profile, Program, Pullback, Span, State, Tensor, Vjp};
 
 /// The cubin and the PTX of a handwritten kernel, for the benchmarks' baselines. Not part of the API.

@@ -1,6 +1,6 @@
 //! Runs schedules: memory, the compile cache and launches, for the reference, the CPU and CUDA.
 //!
-//! Every unsafe operation is made here. `Reader::memory_map` is `unsafe` only to pass a duty on to its caller.
+//! Every unsafe operation on memory is made here. `Reader::memory_map` is `unsafe` only to pass a duty on to its caller.
 //!
 //! Invariant: a kernel is launched only on buffers that are as large as its tables, and on index maps that were checked
 //! when they were built, so no safe call can make it leave them.

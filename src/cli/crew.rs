@@ -28,9 +28,14 @@ pub trait Crew {
         Ok(source.load()?)
     }
 
+    /// The wrapping sum of a number from each of the processes, all of which must ask.
+    fn sum(&self, number: u64) -> Result<u64> {
+        Ok(number)
+    }
+
     /// Whether something holds in any of the processes, all of which must ask.
     fn any(&self, holds: bool) -> Result<bool> {
-        Ok(holds)
+        Ok(self.sum(holds.into())? > 0)
     }
 
     /// Takes a training step, which gives its loss.

@@ -1,6 +1,6 @@
 //! `sunstar doctor`.
 
-use super::Outcome;
+use super::{Outcome, signals};
 use serde_json::json;
 use std::io::Write;
 use sunstar::{Device, Graph, Inputs, Program, Tensor};
@@ -15,9 +15,11 @@ pub struct Doctor {
 impl Doctor {
     pub fn run(self, out: &mut dyn Write) -> Outcome {
         let devices = [("cpu", Ok(Device::cpu())), ("cuda", Device::cuda(0)), ("reference", Ok(Device::reference()))];
+        signals::defer();
         let mut object = json!({});
         for (name, device) in devices {
             let verdict = device.map_err(Into::into).and_then(|device| try_out(&device));
+            signals::check()?;
             let (works, detail) = (verdict.is_ok(), verdict.unwrap_or_else(|error| error.to_string()));
             if !self.json {
                 let detail = detail.replace('\n', &format!("\n{:23}", ""));

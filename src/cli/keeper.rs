@@ -1,18 +1,24 @@
-//! Keeps a run from being lost: checkpoints, the best weights so far, and stopping cleanly on a signal.
+//! Keeps a run from being lost: checkpoints, what they must agree with, and the best weights so far.
 
+use super::keys::Keys;
 use super::model::{BEST, BEST_SCORE};
+use super::notes::{CLASSES, DATA, Earlier, FEATURES, MODEL, Notes, RUN, TUNING};
 use super::source::Source;
 use super::{Outcome, outputs, tell};
 use clap::value_parser;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use sunstar::{Result, State, Tensor};
 
 /// Without `--checkpoint-every`, checkpoints are at least this far apart, and take at most a twentieth of the time.
 const LEAST_INTERVAL: Duration = Duration::from_millis(500);
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+/// The notes that each kind of file is written with.
+#[derive(Default)]
+pub struct FileNotes {
+    pub weights: Notes,
+    pub checkpoint: Notes,
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Saving")]
@@ -20,6 +26,8 @@ pub struct Keeper {
     /// Start from these weights
     #[arg(long, value_name = "FILE")]
     init: Option<PathBuf>,
+    #[command(flatten)]
+    keys: Keys,
     /// Write the final weights, as safetensors under PyG's names
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -29,7 +37,7 @@ pub struct Keeper {
     /// Epochs between checkpoints [default: as often as costs little time]
     #[arg(long, value_name = "N", requires = "checkpoint", value_parser = value_parser!(u64).range(1..))]
     checkpoint_every: Option<u64>,
-    /// Go on from the checkpoint, up to --epochs in all
+    /// Go on from the checkpoint, up to --epochs in all; it gives the flags of the model and the run that are left out
     #[arg(long, requires = "checkpoint")]
     resume: bool,
     /// Stop after this many epochs without a better validation accuracy, and keep the best weights
@@ -37,6 +45,11 @@ pub struct Keeper {
     pub patience: Option<u64>,
     #[arg(skip)]
     next_checkpoint: Option<Instant>,
+    #[arg(skip)]
+    notes: FileNotes,
+    /// Whether the checkpoint is known to be of this very run, which may then replace it.
+    #[arg(skip)]
+    goes_on: bool,
     /// Whether another process of the same run does the writing.
     #[arg(skip)]
     pub is_silent: bool,
@@ -50,10 +63,10 @@ impl Keeper {
         outputs::check(written, source.paths().chain(&self.init))
     }
 
-    /// A free name for the checkpoint of an earlier run, which whoever forgets --resume should not lose.
+    /// A free name for the checkpoint of an earlier run, which whoever forgets --resume or changes a flag should not lose.
     fn backup(&self) -> Option<PathBuf> {
         let is_in_use = |path: &&PathBuf| path.metadata().is_ok_and(|old| old.is_file() && old.len() > 0);
-        let path = self.checkpoint.as_ref().filter(|_| !self.resume).filter(is_in_use)?;
+        let path = self.checkpoint.as_ref().filter(|_| !self.goes_on).filter(is_in_use)?;
         let name = |number: u32| {
             let mut name = path.clone().into_os_string();
             name.push(if number == 1 { ".old".into() } else { format!(".old{number}") });
@@ -62,25 +75,48 @@ impl Keeper {
         (1..).map(name).find(|name| name.symlink_metadata().is_err())
     }
 
-    /// Loads what a run of `steps` starts from, and listens for Ctrl-C.
-    pub fn start(&self, state: &mut State, steps: u64) -> Outcome {
-        if let Some(path) = self.checkpoint.as_ref().filter(|_| self.resume) {
-            state.load(path)?;
-            tell(format_args!("resuming at step {} of {steps}", state.steps()));
-        } else if let Some(path) = &self.init {
-            state.load_weights(path)?;
-        }
-        // A second Ctrl-C does not wait. Files are replaced whole, so that is safe too.
-        _ = ctrlc::set_handler(|| {
-            if INTERRUPTED.swap(true, Ordering::Relaxed) {
-                std::process::exit(super::INTERRUPTED.into());
-            }
-        });
-        Ok(())
+    /// The file that the run starts from, and the flags that it stands in for.
+    pub fn earlier(&self) -> Outcome<Option<(Earlier, Vec<&'static str>)>> {
+        Ok(match (self.checkpoint.as_ref().filter(|_| self.resume), &self.init) {
+            (Some(path), _) => Some((Earlier::checkpoint(path)?, [MODEL, RUN, TUNING].concat())),
+            (None, Some(path)) => Some((Earlier::weights(path)?, MODEL.to_vec())),
+            (None, None) => None,
+        })
     }
 
-    pub fn is_interrupted(&self) -> bool {
-        INTERRUPTED.load(Ordering::Relaxed)
+    pub fn has_checkpoint(&self) -> bool {
+        self.checkpoint.is_some()
+    }
+
+    /// Loads what a run of `steps` starts from, and refuses the checkpoint of another run.
+    pub fn start(&mut self, earlier: Option<Earlier>, notes: FileNotes, state: &mut State, steps: u64) -> Outcome {
+        self.notes = notes;
+        let (Some(earlier), now) = (earlier, &self.notes.checkpoint) else { return Ok(()) };
+        let path = earlier.path.display();
+        if !self.resume {
+            self.keys.load(&earlier, state)?;
+            earlier.changes(now, MODEL).iter().for_each(|changes| tell(format_args!("note: {changes}")));
+            if earlier.differs(now, CLASSES) {
+                tell(format_args!("note: {path} was trained on classes with other names"));
+            }
+            return Ok(());
+        }
+        let refuse = |cause: &str, help: &str| {
+            Err(format!("cannot resume: {cause}\nhelp: {help}; or start a new run from its weights with --init").into())
+        };
+        if let Some(changes) = earlier.changes(now, &[MODEL, RUN].concat()) {
+            return refuse(&changes, "flags that are left out come from the file");
+        } else if [FEATURES, CLASSES, DATA].iter().any(|name| earlier.differs(now, name)) {
+            let help = "give the same --data, and the same flags for reading it, such as --undirected and --split-seed";
+            return refuse(&format!("{path} was trained on other data"), help);
+        }
+        self.keys.load(&earlier, state)?;
+        let unsaid = || format!("{path} does not say which flags and data made it, so give the same ones");
+        let doubt = earlier.changes(now, TUNING).or_else(|| (!earlier.notes.contains_key(DATA)).then(unsaid));
+        doubt.iter().for_each(|doubt| tell(format_args!("note: {doubt}")));
+        self.goes_on = doubt.is_none();
+        tell(format_args!("resuming at step {} of {steps}", state.steps()));
+        Ok(())
     }
 
     /// The best validation accuracy and its epoch, once there is one.
@@ -125,7 +161,11 @@ impl Keeper {
                 .try_for_each(|(slot, name)| state.set(name, last.get(slot)?))?;
         }
         check_finite(state)?;
-        Ok(self.save.iter().filter(|_| !self.is_silent).try_for_each(|path| state.save(path))?)
+        Ok(self
+            .save
+            .iter()
+            .filter(|_| !self.is_silent)
+            .try_for_each(|path| state.save_with(path, &self.notes.weights))?)
     }
 
     pub fn write_checkpoint(&mut self, state: &State) -> Outcome {
@@ -138,9 +178,11 @@ impl Keeper {
             let old = path.canonicalize()?;
             let linked = std::fs::hard_link(&old, &kept).or_else(|_| std::fs::copy(&old, &kept).map(drop));
             linked.map_err(|cause| format!("cannot write {}: {cause}", kept.display()))?;
-            tell(format_args!("note: without --resume this is a new run; the earlier one is now {}", kept.display()));
+            let why =
+                if self.resume { "the run may not go on as it began" } else { "without --resume this is a new run" };
+            tell(format_args!("note: {why}; the earlier checkpoint is now {}", kept.display()));
         }
-        state.checkpoint(path)?;
+        state.checkpoint_with(path, &self.notes.checkpoint)?;
         self.next_checkpoint = Some(Instant::now() + LEAST_INTERVAL.max(began.elapsed() * 20));
         Ok(())
     }

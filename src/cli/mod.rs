@@ -7,17 +7,22 @@ mod feed;
 mod infer;
 mod inspect;
 mod keeper;
+mod keys;
+mod memory;
 mod model;
+mod notes;
 mod outputs;
 mod partition;
 mod profile;
 #[cfg(feature = "mpi")]
 mod ranks;
+mod signals;
 mod source;
 mod target;
 mod train;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use signals::Interrupted;
 use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,19 +30,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 /// An error of the library, or of writing to standard output.
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-/// The exit status of a run that a signal stopped, as a shell gives it.
-const INTERRUPTED: u8 = 130;
-
 /// Whether another process of the same run does the talking.
 static QUIET: AtomicBool = AtomicBool::new(false);
-
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "stopped after {steps} steps; --checkpoint and --save, if given, hold the run so far, and --resume goes on from the checkpoint"
-)]
-struct Interrupted {
-    steps: u64,
-}
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -63,6 +57,9 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
+    #[cfg(unix)]
+    memory::watch();
+    signals::listen();
     let out = &mut io::stdout().lock();
     let outcome = match Cli::parse().command {
         #[cfg(feature = "mpi")]
@@ -79,11 +76,11 @@ pub fn run() -> ExitCode {
 }
 
 fn conclude(outcome: Outcome, out: &mut dyn Write) -> ExitCode {
-    match outcome.and_then(|()| Ok(out.flush()?)) {
+    match signals::settle(outcome.and_then(|()| Ok(out.flush()?))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<Interrupted>() => {
             tell(error);
-            INTERRUPTED.into()
+            signals::STATUS.into()
         }
         Err(error) => match error.downcast_ref::<io::Error>() {
             // Whoever reads our output has seen enough, as `head` does.
@@ -102,6 +99,18 @@ fn wrong_flags(message: &str) -> ! {
 fn fail(error: impl std::fmt::Display) -> ExitCode {
     tell(format_args!("error: {error}"));
     ExitCode::FAILURE
+}
+
+/// Ends the process without allocating or locking, as a signal handler or the allocator must.
+#[expect(unsafe_code, reason = "the standard library's ways to write and to exit take locks")]
+fn exit_now(status: u8, message: std::fmt::Arguments<'_>) -> ! {
+    let mut line = io::Cursor::new([0; 256]);
+    _ = writeln!(line, "{message}");
+    // SAFETY: the buffer is as long as the position in it, at least.
+    unsafe {
+        libc::write(2, line.get_ref().as_ptr().cast(), line.position() as _);
+        libc::_exit(status.into())
+    }
 }
 
 /// Writes a line to standard error. Unlike `eprintln!`, it does not panic if that is closed.

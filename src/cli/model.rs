@@ -1,5 +1,6 @@
 //! The vertex classifiers, and the programs that train and evaluate them.
 
+use super::notes::{self, Notes};
 use clap::{ValueEnum, value_parser};
 use sunstar::nn::*;
 use sunstar::{DType, Edges, Init, Program, Result, Scope, Value};
@@ -27,7 +28,7 @@ enum Optimizer {
     Sgd,
 }
 
-/// What a weights file must agree with.
+/// What weights must agree with. Those that Sunstar saved give the flags that are left out.
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Model")]
 pub struct Architecture {
@@ -91,6 +92,16 @@ impl Architecture {
         self.layers.into()
     }
 
+    pub fn notes(&self) -> Notes {
+        notes::of([
+            ("model", notes::choice(self.model)),
+            ("layers", self.layers.to_string()),
+            ("hidden", self.hidden().to_string()),
+            ("heads", self.heads().to_string()),
+            ("activation", notes::choice(self.activation())),
+        ])
+    }
+
     fn attends(&self) -> bool {
         matches!(self.model, Kind::Gat | Kind::Gatv2 | Kind::Transformer)
     }
@@ -107,6 +118,29 @@ impl Architecture {
     fn heads(&self) -> usize {
         if self.attends() { self.heads.unwrap_or(8).into() } else { 1 }
     }
+
+    fn activation(&self) -> Activation {
+        self.activation.unwrap_or(if self.attends() { Activation::Elu } else { Activation::Relu })
+    }
+}
+
+impl Recipe {
+    pub fn notes(&self, architecture: &Architecture) -> Notes {
+        notes::of([
+            ("lr", format!("{:?}", self.rate(architecture))),
+            ("weight-decay", format!("{:?}", self.weight_decay)),
+            ("dropout", format!("{:?}", self.dropout(architecture))),
+            ("optimizer", notes::choice(self.optimizer)),
+        ])
+    }
+
+    fn rate(&self, architecture: &Architecture) -> f64 {
+        self.lr.unwrap_or(if architecture.attends() { 0.005 } else { 0.01 })
+    }
+
+    fn dropout(&self, architecture: &Architecture) -> f64 {
+        self.dropout.unwrap_or(if architecture.attends() { 0.6 } else { 0.5 })
+    }
 }
 
 impl Model {
@@ -115,7 +149,7 @@ impl Model {
         Program::trace(|t| {
             let vertices = t.with_dtype(self.dtype).vertices("vertices");
             let (g, x) = (t.edges("graph", vertices, vertices), vertices.input("x", [self.features]));
-            let dropout = recipe.map_or(0.0, |recipe| self.dropout(recipe));
+            let dropout = recipe.map_or(0.0, |recipe| recipe.dropout(&self.architecture));
             let mut logits =
                 (0..self.architecture.layers()).fold(x, |h, layer| self.layer(t, layer, g, None, h, dropout));
             if self.architecture.model == Kind::Appnp {
@@ -140,7 +174,14 @@ impl Model {
                 let sources = vertices;
                 vertices = sources.prefix(&format!("hop{}", layer + 1));
                 let block = t.edges(&format!("block{layer}"), sources, vertices);
-                h = self.layer(t, layer, block, self.block_weights(block, layer), h, self.dropout(recipe));
+                h = self.layer(
+                    t,
+                    layer,
+                    block,
+                    self.block_weights(block, layer),
+                    h,
+                    recipe.dropout(&self.architecture),
+                );
             }
             self.train(t, recipe, cross_entropy(h, vertices.ids("y", self.classes)).rows().mean(), keeps_best);
         })
@@ -159,10 +200,6 @@ impl Model {
     /// GCN's scale needs degrees that a block does not show, so it comes as edge weights.
     fn block_weights<'t>(&self, block: Edges<'t>, number: usize) -> Option<Value<'t>> {
         (self.architecture.model == Kind::Gcn).then(|| block.input(&format!("weight{number}"), [1]))
-    }
-
-    fn dropout(&self, recipe: &Recipe) -> f64 {
-        recipe.dropout.unwrap_or(if self.architecture.attends() { 0.6 } else { 0.5 })
     }
 
     /// Half-precision weights would round their updates away.
@@ -194,7 +231,7 @@ impl Model {
             }
             (Kind::Appnp, _) => x.linear(self.weights(t) / "lins" / index, width),
         };
-        match shape.activation.unwrap_or(if shape.attends() { Activation::Elu } else { Activation::Relu }) {
+        match shape.activation() {
             _ if is_last => y,
             Activation::Relu => y.relu(),
             Activation::Elu => y.elu(),
@@ -202,7 +239,7 @@ impl Model {
     }
 
     fn train<'t>(&self, t: Scope<'t>, recipe: &Recipe, loss: Value<'t>, keeps_best: bool) {
-        let (p, rate) = (self.weights(t), recipe.lr.unwrap_or(if self.architecture.attends() { 0.005 } else { 0.01 }));
+        let (p, rate) = (self.weights(t), recipe.rate(&self.architecture));
         t.output("loss", loss.cast(if self.dtype == DType::F64 { DType::F64 } else { DType::F32 }));
         match recipe.optimizer {
             Optimizer::Adam => Adam::new(rate).weight_decay(recipe.weight_decay).minimize(t, loss),

@@ -1,7 +1,7 @@
 //! `sunstar partition`.
 
-use super::Outcome;
 use super::source::Source;
+use super::{Outcome, signals};
 use serde_json::json;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -36,6 +36,7 @@ impl Split {
             None => Partition::new(data.graph(), parts)?,
         };
         let (seconds, peak) = (began.elapsed().as_secs_f64(), peak_bytes());
+        signals::defer();
         partition.write(&data, &self.out)?;
 
         let ([vertices, edges, halo], cut) = sizes(data.graph(), &partition);

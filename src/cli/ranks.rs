@@ -76,8 +76,8 @@ impl Crew for Ranks<'_> {
         Ok(data)
     }
 
-    fn any(&self, holds: bool) -> Result<bool> {
-        Ok(self.world.all_gather(holds.into())?.contains(&1))
+    fn sum(&self, number: u64) -> Result<u64> {
+        Ok(self.world.all_gather(number)?.into_iter().fold(0, u64::wrapping_add))
     }
 
     fn step(&self, step: &mut dyn FnMut() -> Result<f64>) -> Result<f64> {

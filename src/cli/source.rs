@@ -16,10 +16,10 @@ pub struct Source {
     pub data: Option<PathBuf>,
     /// Add reverse edges and merge duplicates
     #[arg(long)]
-    undirected: bool,
+    pub undirected: bool,
     /// Drop self-loops
     #[arg(long)]
-    no_self_loops: bool,
+    pub no_self_loops: bool,
     /// A table of vertices with features, labels or a split, joined by id
     #[arg(long, value_name = "FILE")]
     vertices: Option<PathBuf>,

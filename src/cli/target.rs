@@ -1,5 +1,6 @@
 //! The flags that say where to compute, and in what precision.
 
+use super::notes::{self, Notes};
 use super::tell;
 use clap::ValueEnum;
 use sunstar::{DType, Device, Result};
@@ -49,6 +50,10 @@ impl Target {
             tell(format_args!("device: {device}"));
         }
         Ok(device)
+    }
+
+    pub fn notes(&self) -> Notes {
+        notes::of([("dtype", notes::choice(self.dtype))])
     }
 
     pub fn dtype(&self) -> DType {

@@ -2,17 +2,19 @@
 
 use super::crew::Crew;
 use super::feed::{Feed, Sampled, Whole};
-use super::keeper::Keeper;
+use super::keeper::{FileNotes, Keeper};
 use super::model::{Architecture, Kind, Model, Recipe};
+use super::notes::{self, Earlier};
+use super::signals::{self, Interrupted};
 use super::source::Source;
 use super::target::{Target, kind_of};
-use super::{Interrupted, Outcome, profile, tell, wrong_flags};
+use super::{Outcome, profile, tell, wrong_flags};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::Instant;
-use sunstar::data::Split;
+use sunstar::data::{Dataset, Split};
 use sunstar::{Device, Profile, Program, State};
 
 #[derive(clap::Args)]
@@ -81,17 +83,34 @@ fn milliseconds(since: Instant) -> f64 {
     since.elapsed().as_secs_f64() * 1e3
 }
 
+/// The validation accuracy. If a signal ended the compiler on the way, there is another try: the steps so far are not
+/// saved yet, and the best weights must be those of an unbroken run.
+fn validate(crew: &dyn Crew, feed: &dyn Feed, state: &State) -> Outcome<f64> {
+    let [val, _] = match feed.accuracy(state) {
+        Err(_) if crew.any(signals::came()).unwrap_or(false) => feed.accuracy(state),
+        outcome => outcome,
+    }?;
+    Ok(val)
+}
+
 impl Train {
     pub fn run(mut self, crew: &dyn Crew, out: &mut dyn Write) -> Outcome {
+        let earlier = self.keeper.earlier()?;
+        if let Some((file, flags)) = &earlier {
+            self = file.complete::<Self>(flags)?.checked();
+        }
+        let earlier = earlier.map(|(file, _)| file);
         if crew.divides() && !self.fanout.is_empty() {
             return Err("--fanout samples batches in one process, and cannot train across ranks".into());
         }
         self.keeper.is_silent = !crew.leads();
         self.keeper.check_paths(&self.source)?;
         let device = crew.open(&mut self.target)?;
-        let Some(folder) = self.profile.clone().filter(|_| crew.leads()) else { return self.train(crew, &device, out) };
+        let Some(folder) = self.profile.clone().filter(|_| crew.leads()) else {
+            return self.train(earlier, crew, &device, out);
+        };
         std::fs::create_dir_all(&folder).map_err(|cause| format!("cannot make {}: {cause}", folder.display()))?;
-        let (outcome, recorded) = Profile::record(|| self.train(crew, &device, out));
+        let (outcome, recorded) = Profile::record(|| self.train(earlier, crew, &device, out));
         outcome?;
         profile::write(&recorded, &device, &folder)
     }
@@ -108,8 +127,41 @@ impl Train {
         self
     }
 
-    fn job(&self, crew: &dyn Crew, device: &Device) -> Outcome<Job> {
-        let data = crew.load(&self.source)?;
+    fn batch_size(&self) -> usize {
+        self.batch_size.unwrap_or(1024) as usize
+    }
+
+    fn eval_every(&self) -> u64 {
+        self.eval_every.unwrap_or(if self.keeper.patience.is_some() { 1 } else { 20 })
+    }
+
+    /// Weights say what is needed to use them, and a checkpoint also what is needed to go on.
+    fn notes(&self, data: &Dataset, crew: &dyn Crew) -> Outcome<FileNotes> {
+        let mut weights = notes::of([
+            (notes::FEATURES, data.check_trainable()?.0.width().to_string()),
+            (notes::CLASSES, json!(data.class_names()).to_string()),
+        ]);
+        weights.extend(self.architecture.notes().into_iter().chain(self.target.notes()));
+        let edges = |&edges: &usize| if edges == usize::MAX { "-1".into() } else { edges.to_string() };
+        let fanout = Some(self.fanout.iter().map(edges).collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty());
+        let mut checkpoint = notes::of([
+            ("seed", self.seed.to_string()),
+            ("batch-size", notes::optional(fanout.as_ref().map(|_| self.batch_size()))),
+            ("fanout", notes::optional(fanout)),
+            ("patience", notes::optional(self.keeper.patience)),
+            ("eval-every", notes::optional(self.keeper.patience.map(|_| self.eval_every()))),
+        ]);
+        checkpoint.extend(self.recipe.notes(&self.architecture).into_iter().chain(weights.clone()));
+        if crew.any(self.keeper.has_checkpoint())? {
+            checkpoint.insert(notes::DATA.into(), notes::fingerprint(data, crew)?);
+        }
+        for notes in [&mut weights, &mut checkpoint] {
+            notes.extend(notes::shaping(&self.source).map(|flag| (flag.into(), "yes".into())));
+        }
+        Ok(FileNotes { weights, checkpoint })
+    }
+
+    fn job(&self, data: Dataset, crew: &dyn Crew, device: &Device) -> Outcome<Job> {
         let features = data.check_trainable()?.0.width();
         if data.edge_weights().is_some() {
             tell("note: these models do not use the edges' weights");
@@ -127,30 +179,36 @@ impl Train {
             let program = model.on_graph(Some(&self.recipe), keeps_best)?;
             return Ok(Job { feed: Box::new(Whole::new(&program, &data, model.dtype, device)?), program, has_split });
         }
-        let (batch_size, threads) = (self.batch_size.unwrap_or(1024) as usize, self.target.threads.map(usize::from));
+        let (batch_size, threads) = (self.batch_size(), self.target.threads.map(usize::from));
         let feed = Sampled::new(&model, &data, device, self.fanout.clone(), batch_size, threads)?;
         Ok(Job { program: model.on_blocks(&self.recipe, keeps_best)?, feed: Box::new(feed), has_split })
     }
 
-    fn train(&mut self, crew: &dyn Crew, device: &Device, out: &mut dyn Write) -> Outcome {
-        let job = self.job(crew, device)?;
+    fn train(&mut self, earlier: Option<Earlier>, crew: &dyn Crew, device: &Device, out: &mut dyn Write) -> Outcome {
+        let data = crew.load(&self.source)?;
+        let (notes, job) = (self.notes(&data, crew)?, self.job(data, crew, device)?);
         if self.keeper.patience.is_some() && !job.has_split[0] {
             return Err("--patience needs validation vertices, and this data has none".into());
         }
         let mut state = job.program.init(device, self.seed)?;
         let per_epoch = job.feed.steps_per_epoch();
-        self.keeper.start(&mut state, u64::from(self.epochs) * per_epoch)?;
-        let history = self.epochs(crew, &job, &mut state)?;
+        self.keeper.start(earlier, notes, &mut state, u64::from(self.epochs) * per_epoch)?;
+        signals::defer();
+        let (first, history) = (state.steps(), self.epochs(crew, &job, &mut state)?);
+        // A run that has done nothing must not replace the files of one that has.
+        if state.steps() == first && crew.any(signals::came())? {
+            return Err(Interrupted::Plainly.into());
+        }
         self.keeper.write_checkpoint(&state)?;
         // The epochs since the last evaluation get their chance, which a resumed run must not know of.
         let epoch = state.steps() / per_epoch;
         if self.keeper.patience.is_some() && !history.was_interrupted && history.judged != Some(epoch) {
-            let [val, _] = job.feed.accuracy(&state)?;
+            let val = validate(crew, &*job.feed, &state)?;
             self.keeper.judge(&mut state, epoch, val)?;
         }
         self.keeper.finish(&mut state)?;
         if history.was_interrupted {
-            return Err(Interrupted { steps: state.steps() }.into());
+            return Err(Interrupted::After(state.steps()).into());
         }
 
         let accuracy = job.feed.accuracy(&state)?;
@@ -206,14 +264,14 @@ impl Train {
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}")?;
         let bar = if crew.leads() { ProgressBar::new(steps.end) } else { ProgressBar::hidden() };
         let bar = bar.with_style(style).with_position(steps.start);
-        let eval_every = self.eval_every.unwrap_or(if self.keeper.patience.is_some() { 1 } else { 20 });
+        let eval_every = self.eval_every();
         let (mut loss, mut seen, mut began) = (0.0, 0.0, Instant::now());
         while state.steps() < steps.end {
             let was_judged = state.steps().is_multiple_of(per_epoch.saturating_mul(eval_every));
             if crew.any(was_judged && self.keeper.is_out_of_patience(state, state.steps() / per_epoch)?)? {
                 break;
             }
-            history.was_interrupted = crew.any(self.keeper.is_interrupted())?;
+            history.was_interrupted = crew.any(signals::came())?;
             let Some(batch) = batches.next().filter(|_| !history.was_interrupted).transpose()? else { break };
             loss += crew.step(&mut || program.step(state, &batch.inputs, "loss")?.scalar())? * batch.share;
             seen += batch.share;
@@ -227,7 +285,7 @@ impl Train {
             let (epoch, mut line) = (state.steps() / per_epoch, format!("loss {:.4}", loss / seen));
             bar.set_message(line.clone());
             if epoch.is_multiple_of(eval_every) && has_split[0] && (!self.json || self.keeper.patience.is_some()) {
-                let [val, _] = feed.accuracy(state)?;
+                let val = validate(crew, &**feed, state)?;
                 self.keeper.judge(state, epoch, val)?;
                 history.judged = Some(epoch);
                 line += &format!(", validation accuracy {:.1}%", val * 100.0);

@@ -13,6 +13,8 @@ mod names;
 mod plan;
 mod profile;
 mod program;
+#[cfg(feature = "safetensors")]
+mod saved;
 #[cfg(feature = "mpi")]
 mod spread;
 mod state;
@@ -28,6 +30,8 @@ pub use names::Names;
 pub use plan::Plan;
 pub use profile::{Profile, Span};
 pub use program::Program;
+#[cfg(feature = "safetensors")]
+pub use saved::Saved;
 pub use state::State;
 pub use tensor::Tensor;
 pub use vjp::{Mode, Pullback, Vjp};

@@ -1,35 +1,26 @@
-//! A state in a safetensors file.
-//!
-//! Weights are a plain `state_dict`. A checkpoint adds each slot under `slot:<name>`, and one metadata entry,
-//! `sunstar`, that reads `format=1 seed=<n> steps=<n>`. There is just one, so that equal states give equal bytes.
+//! Saving a state, and fitting a file's tensors to one.
 
-use super::{State, Tensor};
-use crate::base::files::write_atomically;
-use crate::base::{DType, Error, ErrorKind, Result, nearest};
+use super::saved::{self, DTYPES, Entry};
+use super::{Device, Saved, State, Tensor};
+use crate::base::{DType, Error, Result, nearest};
 use crate::ir::Kept;
-use safetensors::tensor::{Dtype, SafeTensors, TensorView};
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::sync::Arc;
 
-const FORMAT: u64 = 1;
-const METADATA: &str = "sunstar";
-const SLOT: &str = "slot:";
-
-const DTYPES: [(DType, Dtype); 6] = [
-    (DType::F16, Dtype::F16),
-    (DType::BF16, Dtype::BF16),
-    (DType::F32, Dtype::F32),
-    (DType::F64, Dtype::F64),
-    (DType::I64, Dtype::I64),
-    (DType::Bool, Dtype::BOOL),
-];
+/// Batch norm's count, which nothing reads. PyTorch loads a file without it.
+const EXCUSED: &str = "num_batches_tracked";
 
 impl State {
     /// Writes the parameters and buffers, as a safetensors file that PyTorch reads as a `state_dict`. The file is
-    /// replaced whole or not at all.
+    /// replaced whole or not at all, and has a checksum.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.write(path.as_ref(), false)
+        self.save_with(path, &BTreeMap::new())
+    }
+
+    /// As [`save`](Self::save), with notes of what the weights belong to, such as the model's options and the names of
+    /// its classes. [`Saved::notes`] gives them back.
+    pub fn save_with(&self, path: impl AsRef<Path>, notes: &BTreeMap<String, String>) -> Result<()> {
+        saved::write(path.as_ref(), self.tensors().filter(|(_, is_slot, _)| !is_slot), notes, None)
     }
 
     /// Writes everything, so that [`load`](Self::load) resumes with the same bits as if nothing had stopped.
@@ -49,10 +40,16 @@ impl State {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.write(path.as_ref(), true)
+        self.checkpoint_with(path, &BTreeMap::new())
     }
 
-    /// Reads weights or a checkpoint. The file must have every parameter and buffer, and nothing unknown.
+    /// As [`checkpoint`](Self::checkpoint), with notes as for [`save_with`](Self::save_with).
+    pub fn checkpoint_with(&self, path: impl AsRef<Path>, notes: &BTreeMap<String, String>) -> Result<()> {
+        saved::write(path.as_ref(), self.tensors(), notes, Some((self.seed, self.steps)))
+    }
+
+    /// Reads weights or a checkpoint. The file must match its checksum, if it has one. It must have nothing unknown,
+    /// and every parameter and buffer but batch norm's `num_batches_tracked`.
     ///
     /// Floating-point types are converted. Slots that the file lacks stay as they are, and a state with no slots
     /// ignores the file's. After an error the state is unchanged.
@@ -62,11 +59,7 @@ impl State {
 
     /// As [`load`](Self::load), but takes only parameters and buffers, even from a checkpoint.
     pub fn load_weights(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        let mut weights = self.clone();
-        Arc::make_mut(&mut weights.entries).retain(|_, (kept, _)| *kept != Kept::Slot);
-        weights.load(path)?;
-        self.entries_mut().append(Arc::make_mut(&mut weights.entries));
-        Ok(())
+        self.load_saved(&Saved::open(path)?.only_weights(), |key| Some(key.into()))
     }
 
     /// As [`load`](Self::load), but `rename` gives our name for each of the file's keys, or `None` to skip it.
@@ -83,115 +76,97 @@ impl State {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn load_with(&mut self, path: impl AsRef<Path>, rename: impl Fn(&str) -> Option<String>) -> Result<()> {
-        let path = path.as_ref();
-        let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
-        *self = self.updated(&bytes, rename).map_err(|error| error.context(path.display()))?;
+        self.load_saved(&Saved::open(path)?, rename)
+    }
+
+    /// As [`load_with`](Self::load_with), from a file that is open already.
+    pub fn load_saved(&mut self, saved: &Saved, rename: impl Fn(&str) -> Option<String>) -> Result<()> {
+        *self = self.updated(saved, rename).map_err(|error| error.context(saved.path.display()))?;
         Ok(())
     }
 
-    fn write(&self, path: &Path, everything: bool) -> Result<()> {
-        let failed = |cause| Error::io("write", path, cause);
-        let mut contents = Vec::new();
-        for (name, (kept, tensor)) in self.entries.iter().filter(|(_, (kept, _))| everything || *kept != Kept::Slot) {
-            let key = if *kept == Kept::Slot { format!("{SLOT}{name}") } else { name.clone() };
-            contents.push((key, tensor, tensor.read(<[u8]>::to_vec)?));
-        }
-        let mut views = Vec::new();
-        for (key, tensor, bytes) in &contents {
-            let dtype = DTYPES.iter().find(|pair| pair.0 == tensor.dtype()).map_or(Dtype::F32, |pair| pair.1);
-            views.push((key, TensorView::new(dtype, tensor.shape().to_vec(), bytes).map_err(failed)?));
-        }
-        let metadata = match everything {
-            true => (METADATA.into(), format!("format={FORMAT} seed={} steps={}", self.seed, self.steps)),
-            // What Hugging Face's tools expect of a `state_dict`.
-            false => ("format".into(), "pt".into()),
-        };
-        let bytes = safetensors::serialize(views, Some(HashMap::from([metadata]))).map_err(failed)?;
-        write_atomically(path, |file| file.write_all(&bytes))
+    fn tensors(&self) -> impl Iterator<Item = (&str, bool, &Tensor)> {
+        self.entries.iter().map(|(name, (kept, tensor))| (name.as_str(), *kept == Kept::Slot, tensor))
     }
 
-    fn updated(&self, bytes: &[u8], rename: impl Fn(&str) -> Option<String>) -> Result<Self> {
-        let broken = |cause| {
-            let pickled = bytes.starts_with(b"PK") || bytes.starts_with(b"\x80");
-            let help = if pickled {
-                "this looks like `torch.save`'s: write it with `safetensors.torch.save_file`"
-            } else {
-                "it may be cut short"
-            };
-            Error::new(ErrorKind::Format, format!("not a whole safetensors file: {cause}")).help(help)
-        };
-        let (file, (_, header)) =
-            (SafeTensors::deserialize(bytes).map_err(broken)?, SafeTensors::read_metadata(bytes).map_err(broken)?);
+    fn updated(&self, saved: &Saved, rename: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let mut state = self.clone();
-        if let Some(note) = header.metadata().as_ref().and_then(|metadata| metadata.get(METADATA)) {
-            (state.seed, state.steps) = progress(note)?;
-        }
-        let has_slots = self.entries.values().any(|(kept, _)| *kept == Kept::Slot);
-        let mut sources: BTreeMap<String, &str> = BTreeMap::new();
-        for (key, view) in file.iter().collect::<BTreeMap<_, _>>() {
-            let slot = key.strip_prefix(SLOT).filter(|_| !self.entries.contains_key(key));
-            let Some(name) = rename(slot.unwrap_or(key)).filter(|_| has_slots || slot.is_none()) else { continue };
-            let Some(entry) = state.entries_mut().get_mut(&name) else {
-                let given: BTreeSet<String> = file.names().into_iter().filter_map(&rename).collect();
-                let unfilled = self.params().chain(self.buffers()).map(|(name, _)| name);
-                let unfilled: Vec<&str> = unfilled.filter(|name| !given.contains(*name)).collect();
-                let hint =
-                    if unfilled.is_empty() { "all of the model's are there".into() } else { nearest(&name, unfilled) };
+        (state.seed, state.steps) = saved.progress.unwrap_or((self.seed, self.steps));
+        let takes_slots = saved.has_slots && self.tensors().any(|(_, is_slot, _)| is_slot);
+        let is_weight = |name: &str| self.entries.get(name).is_some_and(|(kept, _)| *kept != Kept::Slot);
+        let named = |entry: Entry<'_>| match saved.name(entry.key, is_weight) {
+            (_, true) if !takes_slots => None,
+            (name, is_slot) => Some((rename(name)?, is_slot)),
+        };
+        let names: Vec<Option<(String, bool)>> = saved.entries().map(named).collect();
+        let given: BTreeSet<&str> = names.iter().flatten().map(|(name, _)| name.as_str()).collect();
+        let unfilled = || {
+            let is_needed = |name: &str| !given.contains(name) && name.rsplit('.').next() != Some(EXCUSED);
+            self.params().chain(self.buffers()).filter(move |(name, _)| is_needed(name))
+        };
+        let mut sources = BTreeMap::new();
+        for (entry, name) in saved.entries().zip(&names) {
+            let (key, Some((name, is_slot))) = (entry.key, name) else { continue };
+            let own = self.entries.get(name).map(|(kept, old)| (*kept, old.shape(), old.dtype()));
+            let Some((kept, shape, dtype)) = own.or_else(|| self.idle_slot(name, &entry).filter(|_| *is_slot)) else {
+                let alike = unfilled().filter(|(_, tensor)| tensor.shape() == entry.shape).map(|(name, _)| name);
+                let hint = match Vec::from_iter(alike) {
+                    _ if *is_slot => "it may be another optimiser's, and `State::load_weights` takes no slots".into(),
+                    alike if alike.is_empty() => "the model lacks nothing of that shape".into(),
+                    alike => nearest(name, alike),
+                };
                 return Err(Error::input(format!("the file has {key:?}, which the model lacks"))
                     .help(format!("{hint} (`State::load_with` renames or skips keys)")));
             };
-            entry.1 = converted(&view, &entry.1).map_err(|error| error.context(format_args!("{key:?}")))?;
-            if let Some(other) = sources.insert(name.clone(), key) {
+            let tensor = converted(&entry, &self.device, shape, dtype);
+            let tensor = tensor.map_err(|error| error.context(format_args!("{key:?}")))?;
+            state.entries_mut().insert(name.clone(), (kept, tensor));
+            if let Some(other) = sources.insert(name, key) {
                 return Err(Error::input(format!("both {other:?} and {key:?} would become {name:?}")));
             }
         }
-        match self.entries.iter().find(|(name, (kept, _))| *kept != Kept::Slot && !sources.contains_key(*name)) {
+        match unfilled().next() {
             Some((name, _)) => Err(Error::input(format!("the model has {name:?}, which the file lacks"))
                 .help("check that it is the same model, with as many layers")),
             None => Ok(state),
         }
     }
-}
 
-/// The seed and the steps in a checkpoint's metadata.
-fn progress(note: &str) -> Result<(u64, u64)> {
-    let field = |name: &str| {
-        let number = note.split(' ').find_map(|field| field.strip_prefix(name)?.strip_prefix('=')?.parse().ok());
-        number.ok_or_else(|| Error::new(ErrorKind::Format, format!("the checkpoint's metadata has no {name}")))
-    };
-    match field("format")? {
-        FORMAT => Ok((field("seed")?, field("steps")?)),
-        later => Err(Error::new(
-            ErrorKind::Format,
-            format!("the checkpoint has format {later}, and this Sunstar reads {FORMAT}"),
-        )
-        .help("update Sunstar")),
+    /// The place for a slot of a parameter that has none here, because this program does not train it. The slot is kept
+    /// for a program that does.
+    fn idle_slot(&self, name: &str, entry: &Entry<'_>) -> Option<(Kept, &[usize], DType)> {
+        let owner = name.rsplit_once('.')?.0;
+        let is_its = |name: &str| name.rsplit_once('.').is_some_and(|(start, _)| start == owner);
+        let (Kept::Param, param) = self.entries.get(owner)? else { return None };
+        let &(dtype, _) = DTYPES.iter().find(|pair| pair.1 == entry.dtype)?;
+        (!self.tensors().any(|(name, is_slot, _)| is_slot && is_its(name))).then_some((
+            Kept::Slot,
+            param.shape(),
+            dtype,
+        ))
     }
 }
 
-/// A tensor of the file's, with the type and device of the one that it replaces.
-fn converted(view: &TensorView<'_>, old: &Tensor) -> Result<Tensor> {
-    if view.shape() != old.shape() {
-        return Err(Error::input(format!(
-            "its shape is {:?} in the file, but {:?} in the model",
-            view.shape(),
-            old.shape()
-        )));
+/// A tensor of the file's, with the shape, type and device of the one that it replaces.
+fn converted(entry: &Entry<'_>, device: &Device, shape: &[usize], to: DType) -> Result<Tensor> {
+    // Old versions of PyTorch wrote a single number with one axis, which it still reads.
+    if entry.shape != shape && !(shape.is_empty() && entry.shape == [1]) {
+        return Err(Error::input(format!("its shape is {:?} in the file, but {shape:?} in the model", entry.shape)));
     }
-    let (bytes, to) = (view.data(), old.dtype());
-    let Some(&(from, _)) = DTYPES
-        .iter()
-        .find(|(from, theirs)| *theirs == view.dtype() && (*from == to || from.is_float() && to.is_float()))
-    else {
-        return Err(Error::input(format!("it is {:?} in the file, but {to} in the model", view.dtype())));
-    };
+    let (bytes, unlike) =
+        (entry.bytes, || Error::input(format!("it is {:?} in the file, but {to} in the model", entry.dtype)));
+    let &(from, _) = DTYPES.iter().find(|pair| pair.1 == entry.dtype).ok_or_else(unlike)?;
     if from == to && to != DType::Bool {
-        let memory = old.device().0.upload(bytes.len(), &mut |copy| copy.copy_from_slice(bytes))?;
-        return Ok(Tensor::of(old.device(), old.shape().to_vec(), to, memory));
+        let memory = device.0.upload(bytes.len(), &mut |copy| copy.copy_from_slice(bytes))?;
+        return Ok(Tensor::of(device, shape.to_vec(), to, memory));
     }
     let numbers = bytes.chunks_exact(from.size()).map(|bytes| from.read(bytes));
+    // A script that casts a whole `state_dict` makes floats of counts and masks too.
+    if from != to && !(from.is_float() && (to.is_float() || numbers.clone().all(|number| to.round(number) == number))) {
+        return Err(unlike());
+    }
     match numbers.clone().find(|&number| number.is_finite() && !to.round(number).is_finite()) {
         Some(number) => Err(Error::input(format!("it holds {number:e}, which is too large for the model's {to}"))),
-        None => Tensor::from_numbers(old.device(), old.shape(), to, numbers),
+        None => Tensor::from_numbers(device, shape, to, numbers),
     }
 }

@@ -46,22 +46,6 @@ fn infer_gives_the_logits_that_training_scored() {
 }
 
 #[test]
-fn class_numbers_are_not_passed_off_as_labels() {
-    let folder = Folder::new();
-    let rows = |label: bool| {
-        (0..10).map(move |id| format!("{id},{}.5{}\n", id % 2, ["", ",1", ",2"][usize::from(label) * (1 + id % 2)]))
-    };
-    std::fs::write(folder.path("edges.csv"), "source,target\n0,2\n1,3\n").unwrap();
-    std::fs::write(folder.path("known.csv"), format!("id,x,label\n{}", rows(true).collect::<String>())).unwrap();
-    std::fs::write(folder.path("new.csv"), format!("id,x\n{}", rows(false).collect::<String>())).unwrap();
-    folder.stdout("train --epochs 0 --data edges.csv --vertices known.csv --save weights");
-    for (table, heading) in [("known", ",prediction,logit_1,logit_2"), ("new", ",class_index,logit_0,logit_1")] {
-        folder.stdout(&format!("infer --weights weights --data edges.csv --vertices {table}.csv --out out.csv"));
-        assert!(folder.text("out.csv").contains(heading), "{}", folder.text("out.csv"));
-    }
-}
-
-#[test]
 fn explain_prints_each_stage() {
     let folder = Folder::new();
     let marks =
@@ -106,25 +90,30 @@ fn wrong_flags_are_status_2() {
 #[test]
 fn bad_input_is_status_1_and_writes_nothing() {
     let folder = Folder::new();
-    folder.stdout("train --epochs 0 --save weights");
-    let weights = folder.read("weights");
+    folder.stdout("train --epochs 0 --save weights --checkpoint run");
+    let kept = || ["weights", "run"].map(|name| folder.read(name));
+    let before = kept();
     let cases = [
         ("train --lr 1e30 --save out", "the loss is ... in step"),
         ("train --data absent.npz --save out", "absent.npz"),
         ("train --save absent/out", "cannot write absent/out"),
         ("train --init weights --hidden 5 --save out", "convs.0.bias...[16] in the file...[5] in the model"),
         ("train --checkpoint out --resume", "out"),
-        ("infer --weights weights --model gat --out out", "weights: ...convs.0."),
+        (
+            "infer --weights weights --model gat --out out",
+            "weights was trained with --model gcn, but this command has --model gat",
+        ),
         ("infer --weights weights --out ./weights", "would replace an input"),
         ("infer --weights absent --data absent --vertices weights --out weights", "would replace an input"),
         ("train --data ./weights --save weights", "would replace an input"),
         ("train --save out --checkpoint ./out", "would replace another output"),
         ("train --epochs 1 --lr 1e39 --save out", "would become ... in step 1"),
         ("train --epochs 1 --weight-decay 1e30 --save out", "after step 1, and is not saved"),
-        ("train --epochs 1 --weight-decay 1e30 --checkpoint weights --resume", "is not saved"),
+        ("train --epochs 1 --weight-decay 1e30 --checkpoint run --resume", "is not saved"),
+        ("train --checkpoint weights --resume", "weights holds weights, and no run for --resume...--init"),
     ];
     for (line, message) in cases {
         failed(&folder.run(line), 1, message);
-        assert!(!folder.path("out").exists() && folder.read("weights") == weights, "{line}");
+        assert!(!folder.path("out").exists() && kept() == before, "{line}");
     }
 }

@@ -3,6 +3,8 @@
 #[path = "../support/command.rs"]
 mod command;
 mod commands;
+mod files;
+mod hardship;
 mod kernels;
 mod learning;
 mod profile;

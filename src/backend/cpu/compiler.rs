@@ -2,10 +2,10 @@
 
 use crate::backend::cache::{self, Loaded};
 use crate::base::fork::Once;
-use crate::base::{Error, Result};
+use crate::base::{Error, ErrorKind, Result};
 use crate::codegen::ENTRY;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
 
 /// No fast maths and no fused products: a recomputed value must have the same bits.
@@ -22,6 +22,9 @@ const FLAGS: &[&str] = &[
     "-fno-strict-aliasing",
     "-fno-stack-protector",
 ];
+
+/// A compiler that fails with more memory than this has another cause.
+const COMPILER_BYTES: u64 = 512 << 20;
 
 /// The instructions that kernels may use. Named levels, unlike `-march=native`, let a cache move between machines.
 pub(crate) struct Processor {
@@ -106,28 +109,31 @@ fn obtain(processor: &Processor, compiler: &Result<PathBuf>, source: &str) -> Re
     let platform = [source, std::env::consts::ARCH, std::env::consts::OS];
     let folder =
         cache::folder("cpu").map(|all| all.join(cache::fingerprint(&[&platform, FLAGS, processor.flags].concat())));
-    let cached =
-        |entry: &Path| cache::read(entry).and_then(|content| open(entry).or_else(|_| open_copy(&content)).ok());
+    let cached = |entry: &Path| cache::read(entry).map(|content| open(entry).or_else(|_| open_copy(&content)));
     let compiler = match compiler {
         Ok(compiler) => compiler,
         Err(missing) => {
             let mut entries: Vec<PathBuf> =
                 folder.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path()).collect();
             entries.sort();
-            return entries.iter().find_map(|entry| cached(entry)).ok_or_else(|| {
+            return entries.iter().filter_map(|entry| cached(entry)).reduce(Result::or).unwrap_or_else(|| {
                 let cache = cache::folder("cpu").unwrap_or_default();
-                Error::device(format!("a kernel for {} is not in {}, and {missing}", processor.name, cache.display()))
+                Err(Error::device(format!(
+                    "a kernel for {} is not in {}, and {missing}",
+                    processor.name,
+                    cache.display()
+                )))
             });
         }
     };
     let stamp = compiler.metadata().map(|file| (file.len(), file.modified().ok())).ok();
     let entry = folder.map(|folder| folder.join(cache::fingerprint(&[&format!("{compiler:?} {stamp:?}")]) + ".so"));
-    if let Some(library) = entry.as_deref().and_then(cached) {
+    if let Some(Ok(library)) = entry.as_deref().and_then(cached) {
         return Ok(library);
     }
     let content = build(processor, compiler, source)?;
     entry.iter().for_each(|entry| cache::write(entry, &content));
-    entry.as_deref().and_then(cached).map_or_else(|| open_copy(&content), Ok)
+    entry.as_deref().and_then(cached).unwrap_or_else(|| open_copy(&content))
 }
 
 fn build(processor: &Processor, compiler: &Path, source: &str) -> Result<Vec<u8>> {
@@ -152,11 +158,39 @@ fn build(processor: &Processor, compiler: &Path, source: &str) -> Result<Vec<u8>
         .output()
         .map_err(|cause| Error::device(format!("cannot run {}: {cause}", compiler.display())))?;
     if !ran.status.success() {
-        let said = String::from_utf8_lossy(&ran.stderr).lines().take(20).collect::<Vec<_>>().join("\n");
-        return Err(Error::device(format!("{} failed on a kernel ({}):\n{said}", compiler.display(), ran.status))
-            .help("Sunstar needs GCC 9 or Clang 10 at least, able to link a shared library; name one in SUNSTAR_CC"));
+        return Err(failure(compiler, &ran));
     }
     std::fs::read(&output).map_err(|cause| Error::io("read", &output, cause))
+}
+
+fn failure(compiler: &Path, ran: &Output) -> Error {
+    let said: String = String::from_utf8_lossy(&ran.stderr).lines().take(20).map(|line| format!("\n{line}")).collect();
+    let error = |kind, what| Error::new(kind, format!("{} {what} a kernel ({}){said}", compiler.display(), ran.status));
+    match memory_limit() {
+        Some(limit @ ..COMPILER_BYTES) => error(ErrorKind::OutOfMemory, "failed on").help(format!(
+            "it has this process's limit of {} MiB of memory, which may be too little: raise it (`ulimit -v`), \
+             or point SUNSTAR_CACHE at kernels compiled beforehand",
+            limit >> 20
+        )),
+        _ if ran.status.code().is_none() => error(ErrorKind::Device, "was stopped while it built")
+            .help("nothing is lost, and the next call builds it again; if nobody sent a signal, memory may be short"),
+        _ => error(ErrorKind::Device, "failed on")
+            .help("Sunstar needs GCC 9 or Clang 10 at least, able to link a shared library; name one in SUNSTAR_CC"),
+    }
+}
+
+/// The bytes that a child of this process may have.
+fn memory_limit() -> Option<u64> {
+    #[cfg(unix)]
+    let limits = [libc::RLIMIT_AS, libc::RLIMIT_DATA].map(|resource| {
+        let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+        // SAFETY: the pointer is to a live `rlimit`.
+        unsafe { libc::getrlimit(resource, &mut limit) };
+        limit.rlim_cur as _
+    });
+    #[cfg(not(unix))]
+    let limits = [];
+    limits.into_iter().min()
 }
 
 fn scratch_folder() -> Result<tempfile::TempDir> {

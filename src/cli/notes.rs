@@ -1,0 +1,134 @@
+//! What weights and checkpoints say of the model and the run that made them, and what a later command makes of that.
+//!
+//! A flag's note has the flag's name, and its value as one would type it.
+
+use super::crew::Crew;
+use super::source::Source;
+use super::{Cli, Outcome};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, ValueEnum};
+use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use sunstar::Saved;
+use sunstar::data::{Dataset, Split};
+
+pub type Notes = BTreeMap<String, String>;
+
+/// The flags that make a model what it is.
+pub const MODEL: &[&str] = &["model", "layers", "hidden", "heads", "activation"];
+/// Those that give a checkpoint's slots and its count of steps their meaning.
+pub const RUN: &[&str] = &["optimizer", "seed", "fanout", "batch-size"];
+/// Those that a run may change on its way.
+pub const TUNING: &[&str] = &["dtype", "lr", "weight-decay", "dropout", "patience", "eval-every"];
+/// Those that change the graph. They have no value, and a note only if they were given.
+pub const SHAPING: [&str; 2] = ["undirected", "no-self-loops"];
+/// The notes of the data: its width, its classes' names in JSON, and a [`fingerprint`].
+pub const FEATURES: &str = "features";
+pub const CLASSES: &str = "classes";
+pub const DATA: &str = "data";
+/// The note of a flag that was not in use.
+const UNUSED: &str = "none";
+
+pub fn of<const N: usize>(pairs: [(&str, String); N]) -> Notes {
+    pairs.into_iter().map(|(name, text)| (name.into(), text)).collect()
+}
+
+pub fn choice(value: impl ValueEnum) -> String {
+    optional(value.to_possible_value().as_ref().map(|value| value.get_name()))
+}
+
+pub fn optional(value: Option<impl ToString>) -> String {
+    value.map_or(UNUSED.into(), |value| value.to_string())
+}
+
+/// The flags in use that change the graph which a model sees.
+pub fn shaping(source: &Source) -> impl Iterator<Item = &'static str> + use<> {
+    SHAPING.into_iter().zip([source.undirected, source.no_self_loops]).filter_map(|(flag, is_on)| is_on.then_some(flag))
+}
+
+/// A file that a command starts from. Files of format 1 and of other tools have no notes.
+pub struct Earlier {
+    pub path: PathBuf,
+    pub saved: Saved,
+    pub notes: Notes,
+}
+
+impl Earlier {
+    pub fn weights(path: &Path) -> Outcome<Self> {
+        let saved = Saved::open(path)?.only_weights();
+        Ok(Self { path: path.into(), notes: saved.notes().clone(), saved })
+    }
+
+    pub fn checkpoint(path: &Path) -> Outcome<Self> {
+        let saved = Saved::open(path)?;
+        let Some(seed) = saved.seed() else {
+            let help = "to start a new run from them, name them with --init, and another file with --checkpoint";
+            return Err(format!("{} holds weights, and no run for --resume\nhelp: {help}", path.display()).into());
+        };
+        // Every checkpoint shows these two.
+        let is_adam = saved.shapes().any(|(key, _)| key == "slot:adam.step");
+        let mut notes = of([("seed", seed.to_string()), ("optimizer", if is_adam { "adam" } else { "sgd" }.into())]);
+        notes.extend(saved.notes().clone());
+        Ok(Self { path: path.into(), saved, notes })
+    }
+
+    /// This process's subcommand, with the file's values for those of `flags` that were not given.
+    pub fn complete<T: FromArgMatches>(&self, flags: &[&str]) -> Outcome<T> {
+        let parse = |words: &[_]| {
+            let (_, matches) = Cli::command().try_get_matches_from(words).ok()?.remove_subcommand()?;
+            Some(matches)
+        };
+        let invalid = || format!("{} has notes that are no flags of this Sunstar's", self.path.display());
+        let mut words: Vec<_> = std::env::args_os().collect();
+        let given = parse(&words).ok_or_else(invalid)?;
+        let is_open = |flag: &&&str| given.value_source(&flag.replace('-', "_")) != Some(ValueSource::CommandLine);
+        let word = |flag: &&str| Some(format!("--{flag}={}", self.notes.get(*flag).filter(|text| *text != UNUSED)?));
+        words.splice(2..2, flags.iter().filter(is_open).filter_map(word).map(Into::into));
+        Ok(T::from_arg_matches(&parse(&words).ok_or_else(invalid)?)?)
+    }
+
+    pub fn differs(&self, now: &Notes, name: &str) -> bool {
+        self.notes.get(name).is_some_and(|then| now.get(name) != Some(then))
+    }
+
+    /// A sentence about those of `flags` that differ from the file's, if any does.
+    pub fn changes(&self, now: &Notes, flags: &[&str]) -> Option<String> {
+        let list = |notes: &Notes| {
+            let word = |flag: &&str| match notes.get(*flag).filter(|text| *text != UNUSED) {
+                Some(text) => format!("--{flag} {}", text.escape_debug()),
+                None => format!("no --{flag}"),
+            };
+            flags.iter().filter(|flag| self.differs(now, flag)).map(word).collect::<Vec<_>>().join(" and ")
+        };
+        let (path, then) = (self.path.display(), list(&self.notes));
+        (!then.is_empty()).then(|| format!("{path} was trained with {then}, but this command has {}", list(now)))
+    }
+
+    pub fn classes(&self) -> Option<Vec<String>> {
+        serde_json::from_str(self.notes.get(CLASSES)?).ok().filter(|names: &Vec<String>| !names.is_empty())
+    }
+
+    /// Refuses data whose rows the first layer cannot take.
+    pub fn check_width(&self, features: usize) -> Outcome {
+        let Some(then) = self.notes.get(FEATURES).filter(|then| **then != features.to_string()) else { return Ok(()) };
+        let (path, then) = (self.path.display(), then.escape_debug());
+        let help = "check --data, --features and --feature-columns";
+        Err(format!("{path} was trained on {then} features, but this data has {features}\nhelp: {help}").into())
+    }
+}
+
+/// Tells one data set from another by each vertex's id, in-degree, label and split, and the training vertices' features.
+/// It is a sum over vertices, and so the same however ranks divide them.
+pub fn fingerprint(data: &Dataset, crew: &dyn Crew) -> Outcome<String> {
+    let ((x, y), mut degrees) = (data.check_trainable()?, vec![0u32; data.vertex_count()]);
+    data.graph().edges().for_each(|(_, destination)| degrees[destination] += 1);
+    let of_vertex = |vertex: usize| {
+        let splits = [Split::Train, Split::Valid, Split::Test].map(|split| u8::from(data.mask(split)[vertex]));
+        let row = &x.as_slice()[vertex * x.width()..][..x.width() * usize::from(splits[0])];
+        let (degree, label, id) = (degrees[vertex].to_le_bytes(), y[vertex].to_le_bytes(), data.id(vertex));
+        let parts = [&degree[..], &label, &splits, bytemuck::cast_slice(row), id.as_deref().unwrap_or("").as_bytes()];
+        bytemuck::pod_read_unaligned(&parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize()[..8])
+    };
+    Ok(format!("{:016x}", crew.sum((0..data.vertex_count()).map(of_vertex).fold(0, u64::wrapping_add))?))
+}
