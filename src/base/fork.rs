@@ -3,7 +3,8 @@
 //! Invariant: whatever threads share is behind a [`Lock`] or a [`Once`], and whatever owns threads is [`Uninherited`].
 
 use once_cell::race::OnceBox;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -12,17 +13,17 @@ static GENERATION: AtomicU32 = AtomicU32::new(0);
 pub(crate) fn generation() -> u32 {
     #[cfg(unix)]
     {
-        use std::sync::atomic::{AtomicBool, Ordering};
+        use std::sync::atomic::AtomicBool;
         static IS_COUNTING: AtomicBool = AtomicBool::new(false);
         extern "C" fn count() {
             GENERATION.fetch_add(1, Relaxed);
         }
         // Threads that race here only make a fork count twice.
-        if !IS_COUNTING.load(Ordering::Acquire) {
+        if !IS_COUNTING.load(Acquire) {
             // SAFETY: the handler only adds to an atomic, which a forked child may do.
             #[expect(unsafe_code, reason = "the standard library cannot tell of a fork")]
             let failure = unsafe { libc::pthread_atfork(None, None, Some(count)) };
-            IS_COUNTING.store(failure == 0, Ordering::Release);
+            IS_COUNTING.store(failure == 0, Release);
         }
     }
     GENERATION.load(Relaxed)
@@ -33,33 +34,49 @@ pub(crate) fn generation() -> u32 {
 #[derive(Debug, Default)]
 pub(crate) struct Lock<T: Default> {
     mutex: Mutex<T>,
-    /// The generation that locked it last.
-    holder: AtomicU32,
+    /// The last generation that began to inspect it, and the last that finished.
+    inspecting: AtomicU32,
+    inspected: AtomicU32,
     replacement: OnceBox<Self>,
 }
 
 impl<T: Default> Lock<T> {
     pub const fn new(content: T) -> Self {
-        Self { mutex: Mutex::new(content), holder: AtomicU32::new(0), replacement: OnceBox::new() }
+        let (inspecting, inspected) = (AtomicU32::new(0), AtomicU32::new(0));
+        Self { mutex: Mutex::new(content), inspecting, inspected, replacement: OnceBox::new() }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        let now = generation();
-        let guard = match self.mutex.try_lock() {
-            Ok(guard) => guard,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(_) if self.holder.load(Relaxed) != now => return self.replacement.get_or_init(Box::default).lock(),
-            Err(_) => self.mutex.lock().unwrap_or_else(PoisonError::into_inner),
-        };
-        self.holder.store(now, Relaxed);
-        guard
+        self.lock_in(generation())
+    }
+
+    fn lock_in(&self, generation: u32) -> MutexGuard<'_, T> {
+        // One thread of a child looks before any may lock, so a holder that it finds is one of the parent's.
+        while self.inspected.load(Acquire) != generation {
+            if self.inspecting.swap(generation, Relaxed) == generation {
+                std::thread::yield_now();
+                continue;
+            }
+            if self.is_held() {
+                self.replacement.get_or_init(Box::default);
+            }
+            self.inspected.store(generation, Release);
+        }
+        match self.replacement.get() {
+            Some(replacement) => replacement.lock_in(generation),
+            None => self.mutex.lock().unwrap_or_else(PoisonError::into_inner),
+        }
+    }
+
+    fn is_held(&self) -> bool {
+        matches!(self.mutex.try_lock(), Err(TryLockError::WouldBlock))
     }
 }
 
 impl<T: Default> Drop for Lock<T> {
     /// What a lost thread was changing is not fit to be dropped.
     fn drop(&mut self) {
-        if *self.holder.get_mut() != generation() && matches!(self.mutex.try_lock(), Err(TryLockError::WouldBlock)) {
+        if self.is_held() {
             std::mem::forget(std::mem::take(&mut self.mutex));
         }
     }
@@ -117,5 +134,27 @@ impl<T> Drop for Uninherited<T> {
         if self.generation != generation() {
             std::mem::forget(self.value.take());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_lock_that_a_lost_thread_holds_starts_anew() {
+        let [free, held] = [7, 7].map(Lock::new);
+        std::mem::forget(held.lock_in(0));
+        *held.lock_in(1) += 1;
+        assert_eq!([(&free, 1), (&held, 1), (&held, 2)].map(|(lock, now)| *lock.lock_in(now)), [7, 1, 1]);
+    }
+
+    #[test]
+    fn a_childs_threads_do_not_take_each_other_for_lost() {
+        let locks = Vec::from_iter((0..200_000).map(|_| Lock::new(0)));
+        std::thread::scope(|scope| {
+            (0..4).for_each(|_| _ = scope.spawn(|| locks.iter().for_each(|lock| *lock.lock_in(1) += 1)));
+        });
+        assert!(locks.iter().all(|lock| *lock.lock_in(1) == 4));
     }
 }

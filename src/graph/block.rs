@@ -1,9 +1,10 @@
 //! What a sampled block knows of the graph that it was drawn from.
 
 use super::{Graph, IndexMap, check_count};
+use crate::base::fork::Once;
 use crate::base::{Error, Result};
 use crate::ir::Loops;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub(super) struct Drawn {
     whole: Graph,
@@ -11,21 +12,21 @@ pub(super) struct Drawn {
     vertices: Arc<[u32]>,
     /// What was done to the block's loops since, which counts as done to the whole graph's.
     loops: Option<Loops>,
-    inflow: OnceLock<Result<Arc<IndexMap>>>,
+    inflow: Once<Result<Arc<IndexMap>>>,
 }
 
 impl Graph {
     /// Marks a new graph as a block of `whole`.
     pub(super) fn set_whole(&self, whole: &Self, vertices: &Arc<[u32]>) {
         let (whole, vertices) = (whole.clone(), vertices.clone());
-        self.0.drawn.get_or_init(|| Drawn { whole, vertices, loops: None, inflow: OnceLock::new() });
+        self.0.drawn.get_or_init(|| Drawn { whole, vertices, loops: None, inflow: Once::new() });
     }
 
     /// Makes this graph a block if `base`, of which it is the form with `loops`, is one.
     pub(super) fn inherit_whole(&self, base: &Self, loops: Loops) {
         if let Some(Drawn { whole, vertices, .. }) = base.0.drawn.get() {
             let (whole, vertices) = (whole.clone(), vertices.clone());
-            self.0.drawn.get_or_init(|| Drawn { whole, vertices, loops: Some(loops), inflow: OnceLock::new() });
+            self.0.drawn.get_or_init(|| Drawn { whole, vertices, loops: Some(loops), inflow: Once::new() });
         }
     }
 

@@ -1,10 +1,11 @@
 //! What a program keeps from step to step.
 
 use super::{Device, Tensor};
+use crate::base::fork::Once;
 use crate::base::{Error, Result, nearest};
 use crate::ir::{Kept, Leaf, Role};
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 /// Parameters, buffers and optimiser slots by name, with the seed and the number of steps taken.
 ///
@@ -29,7 +30,7 @@ pub struct State {
     pub(super) seed: u64,
     pub(super) steps: u64,
     /// A digest of the entries when ranks first used them. Steps that they take together keep them equal, and keep this.
-    pub(super) origin: Arc<OnceLock<u64>>,
+    pub(super) origin: Arc<Once<u64>>,
 }
 
 impl State {
