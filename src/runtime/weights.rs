@@ -1,7 +1,7 @@
 //! Saving a state, and fitting a file's tensors to one.
 
 use super::saved::{self, DTYPES, Entry};
-use super::{Device, Saved, State, Tensor};
+use super::{Saved, State, Tensor};
 use crate::base::{DType, Error, Result, nearest};
 use crate::ir::Kept;
 use std::collections::{BTreeMap, BTreeSet};
@@ -107,8 +107,7 @@ impl State {
         let mut sources = BTreeMap::new();
         for (entry, name) in saved.entries().zip(&names) {
             let (key, Some((name, is_slot))) = (entry.key, name) else { continue };
-            let own = self.entries.get(name).map(|(kept, old)| (*kept, old.shape(), old.dtype()));
-            let Some((kept, shape, dtype)) = own.or_else(|| self.idle_slot(name, &entry).filter(|_| *is_slot)) else {
+            let Some((kept, old)) = self.entries.get(name) else {
                 let alike = unfilled().filter(|(_, tensor)| tensor.shape() == entry.shape).map(|(name, _)| name);
                 let hint = match Vec::from_iter(alike) {
                     _ if *is_slot => "it may be another optimiser's, and `State::load_weights` takes no slots".into(),
@@ -118,9 +117,8 @@ impl State {
                 return Err(Error::input(format!("the file has {key:?}, which the model lacks"))
                     .help(format!("{hint} (`State::load_with` renames or skips keys)")));
             };
-            let tensor = converted(&entry, &self.device, shape, dtype);
-            let tensor = tensor.map_err(|error| error.context(format_args!("{key:?}")))?;
-            state.entries_mut().insert(name.clone(), (kept, tensor));
+            let tensor = converted(&entry, old).map_err(|error| error.context(format_args!("{key:?}")))?;
+            state.entries_mut().insert(name.clone(), (*kept, tensor));
             if let Some(other) = sources.insert(name, key) {
                 return Err(Error::input(format!("both {other:?} and {key:?} would become {name:?}")));
             }
@@ -131,24 +129,11 @@ impl State {
             None => Ok(state),
         }
     }
-
-    /// The place for a slot of a parameter that has none here, because this program does not train it. The slot is kept
-    /// for a program that does.
-    fn idle_slot(&self, name: &str, entry: &Entry<'_>) -> Option<(Kept, &[usize], DType)> {
-        let owner = name.rsplit_once('.')?.0;
-        let is_its = |name: &str| name.rsplit_once('.').is_some_and(|(start, _)| start == owner);
-        let (Kept::Param, param) = self.entries.get(owner)? else { return None };
-        let &(dtype, _) = DTYPES.iter().find(|pair| pair.1 == entry.dtype)?;
-        (!self.tensors().any(|(name, is_slot, _)| is_slot && is_its(name))).then_some((
-            Kept::Slot,
-            param.shape(),
-            dtype,
-        ))
-    }
 }
 
 /// A tensor of the file's, with the shape, type and device of the one that it replaces.
-fn converted(entry: &Entry<'_>, device: &Device, shape: &[usize], to: DType) -> Result<Tensor> {
+fn converted(entry: &Entry<'_>, old: &Tensor) -> Result<Tensor> {
+    let (device, shape, to) = (old.device(), old.shape(), old.dtype());
     // Old versions of PyTorch wrote a single number with one axis, which it still reads.
     if entry.shape != shape && !(shape.is_empty() && entry.shape == [1]) {
         return Err(Error::input(format!("its shape is {:?} in the file, but {shape:?} in the model", entry.shape)));

@@ -182,9 +182,8 @@ fn batch_norm_loads_as_leniently_as_in_pytorch() {
     assert!(counted(9.5).is_err() && load(&keys[..3]).is_err());
 }
 
-/// Checkpoints of format 1 have slots for parameters that get no gradient.
 #[test]
-fn the_slots_of_a_parameter_that_is_not_trained_are_kept() {
+fn a_frozen_parameters_slots_load_and_unknown_ones_do_not() {
     let program = Program::trace(|t| {
         let [a, b] = ["a", "b"].map(|name| t.param(name, [1], Init::Const(0.0)));
         Sgd::new(0.5).momentum(0.5).minimize(t, a.detach() * b);
@@ -202,7 +201,7 @@ fn the_slots_of_a_parameter_that_is_not_trained_are_kept() {
         contents(&state),
         [("a", vec![2.0]), ("a.momentum_buffer", vec![0.0]), ("b", vec![1.0]), ("b.momentum_buffer", vec![4.0])]
     );
-    assert!(["slot:b.exp_avg", "slot:c.momentum_buffer", "a.momentum_buffer"].iter().all(|key| load(key).is_err()));
+    assert!(["slot:a.exp_avg", "slot:c.momentum_buffer"].iter().all(|key| load(key).is_err()));
 }
 
 #[test]
