@@ -1,9 +1,9 @@
 //! Writing results.
 
 use super::Dataset;
-use super::arrays::npy;
 use crate::base::files::write_atomically;
 use crate::base::{Error, Result};
+use ndarray_npy::WriteNpyExt;
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::path::Path;
@@ -11,21 +11,11 @@ use std::path::Path;
 /// Writes `values` as a row-major `.npy` array of that `shape`. The file is replaced whole or not at all.
 pub fn write_npy(path: impl AsRef<Path>, shape: &[usize], values: &[f32]) -> Result<()> {
     const MOST_AXES: usize = 32;
-    const ALIGNMENT: usize = 64;
-    let size = shape.iter().try_fold(1usize, |size, &axis| size.checked_mul(axis));
-    if size != Some(values.len()) || shape.len() > MOST_AXES {
-        return Err(Error::input(format!("{} values cannot be written with the shape {shape:?}", values.len())));
-    }
-    let axes: String = shape.iter().map(|axis| format!("{axis},")).collect();
-    let order = if cfg!(target_endian = "little") { '<' } else { '>' };
-    let header = format!("{{'descr': '{order}f4', 'fortran_order': False, 'shape': ({axes}), }}");
-    let before = npy::MAGIC.len() + 4;
-    let length = (before + header.len() + 1).next_multiple_of(ALIGNMENT) - before;
-    write_atomically(path.as_ref(), |out| {
-        out.write_all(&[npy::MAGIC, &[1, 0], &(length as u16).to_le_bytes()].concat())?;
-        writeln!(out, "{header:0$}", length - 1)?;
-        out.write_all(bytemuck::cast_slice(values))
-    })
+    let array = ndarray::ArrayView::from_shape(shape, values).ok();
+    let array = array
+        .filter(|array| array.len() == values.len() && shape.len() <= MOST_AXES)
+        .ok_or_else(|| Error::input(format!("{} values cannot be written with the shape {shape:?}", values.len())))?;
+    write_atomically(path.as_ref(), |out| array.write_npy(out).map_err(std::io::Error::other))
 }
 
 impl Dataset {

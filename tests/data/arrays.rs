@@ -94,6 +94,21 @@ fn broken_arrays_are_named() {
 }
 
 #[test]
+fn a_header_may_be_of_any_version_but_not_nested() {
+    let with_shape = |version: u8, shape: &str| {
+        let header = format!("{{'descr': '|u1', 'fortran_order': False, 'shape': {shape}, }}\n");
+        let length = &(header.len() as u32).to_le_bytes()[..if version == 1 { 2 } else { 4 }];
+        read_with("pyg", "x.npy", [b"\x93NUMPY", &[version, 0][..], length, header.as_bytes(), &[5, 6, 7, 8]].concat())
+    };
+    for (version, shape) in [(1, "(4L, 1L)"), (2, "(4,)"), (3, "(4, 1)")] {
+        assert_eq!(values(&with_shape(version, shape).unwrap()), [5.0, 6.0, 7.0, 8.0]);
+    }
+    for shape in ["(".repeat(40), "[{".repeat(30_000), format!("({}4,)", "-".repeat(60_001))] {
+        refused(with_shape(1, &shape), "does not describe a plain array");
+    }
+}
+
+#[test]
 fn what_cannot_be_trained_on_says_why() {
     let check = |file, content| read_with("pyg", file, content).unwrap().check_trainable().map(drop);
     refused(check("train_mask.npy", npy("|b1", &[4], &[0., 0., 0., 1.])), "no labelled vertex is in the training set");

@@ -66,6 +66,20 @@ fn names_read_alike_in_every_encoding() {
 }
 
 #[test]
+fn only_quotes_around_a_whole_field_are_dropped() {
+    let cases = [
+        (r#""a"b,ab"#, r#""a"b>ab"#),
+        (r#""a" or "b",a or "b""#, r#""a" or "b">a or "b""#),
+        (r#" "a, b" , "c ""d""" "#, r#"a, b>c "d""#),
+        (r#"5'2",a""b"#, r#"5'2">a""b"#),
+    ];
+    for (row, expected) in cases {
+        check(&Reader::new(), format!("src,dst\nx,y\ny,x\n{row}\n"), &format!("x>y y>x {expected}"));
+    }
+    check(&Reader::new().separator(' '), "src dst\n\"a b\"\t \"c\td\"\n", "a b>c\td");
+}
+
+#[test]
 fn a_third_column_is_a_weight_or_a_relation() {
     let cases = [
         ("5 1 0.5\n1 2 -2e1\n", "5>1=0.5 1>2=-20"),

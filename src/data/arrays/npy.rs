@@ -1,12 +1,11 @@
 //! The `.npy` format: a Python dictionary that describes an array, and then its elements.
-//!
-//! The header is parsed here because its length and shape must be checked before anything acts on them.
 
 use super::array::{Array, Layout};
 use crate::backend::mapped;
 use crate::base::Result;
 use crate::data::entry::Entry;
 use crate::data::{Features, limits};
+use ndarray_npy::npy::header::Header;
 use std::io::Read;
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
@@ -47,33 +46,23 @@ fn open_at(entry: &Entry) -> Result<(Array<'_>, usize)> {
     Ok((Array::new(entry, layout, content, entry.most_bytes()?.saturating_sub(start as u64))?, start))
 }
 
+/// The library that parses the header has no limits of its own, so its length and nesting are checked first.
 fn read_header(entry: &Entry, content: &mut dyn Read) -> Result<(Layout, usize)> {
-    let mut take = |length: usize| {
-        let mut bytes = vec![0; length];
-        content.read_exact(&mut bytes).map(|()| bytes).map_err(|cause| entry.unreadable(cause))
-    };
-    let length_bytes = match take(8)?.strip_prefix(MAGIC) {
-        Some([1, _]) => 2,
-        Some([2 | 3, _]) => 4,
-        _ => return Err(entry.error("it is not an .npy file of version 1, 2 or 3")),
-    };
-    let length = take(length_bytes)?.iter().rev().fold(0, |length, &byte| length << 8 | usize::from(byte));
+    let mut bytes = vec![0; 12];
+    content.read_exact(&mut bytes).map_err(|cause| entry.unreadable(cause))?;
+    if !bytes.starts_with(MAGIC) {
+        return Err(entry.error("it is not an .npy file"));
+    }
+    let start = if bytes[6] == 1 { 10 } else { 12 };
+    let length = bytes[8..start].iter().rev().fold(0, |length, &byte| length << 8 | usize::from(byte));
     limits::check(length, limits::NPY_HEADER_BYTES, "bytes of header").map_err(|error| entry.blame(error))?;
-    let layout = parse_header(&String::from_utf8_lossy(&take(length)?));
-    Ok((layout.ok_or_else(|| entry.error("the header does not describe a plain array"))?, 8 + length_bytes + length))
-}
-
-fn parse_header(header: &str) -> Option<Layout> {
-    let header: String = header.replace('"', "'").split_whitespace().collect();
-    let value = |key: &str| Some(header.split_once(&format!("'{key}':"))?.1);
-    let descr = value("descr")?.strip_prefix('\'')?.split_once('\'')?.0.to_owned();
-    let fortran = match value("fortran_order")?.split([',', '}']).next()? {
-        "True" => true,
-        "False" => false,
-        _ => return None,
-    };
-    let axes = value("shape")?.strip_prefix('(')?.split_once(')')?.0.split_terminator(',');
+    bytes.resize(12.max(start + length), 0);
+    content.read_exact(&mut bytes[12..]).map_err(|cause| entry.unreadable(cause))?;
     // Python 2 wrote an L after some integers.
-    let shape = axes.map(|axis| axis.trim_end_matches('L').parse().ok()).collect::<Option<_>>()?;
-    Some(Layout { descr, shape, fortran })
+    bytes[start..].iter_mut().filter(|byte| **byte == b'L').for_each(|byte| *byte = b' ');
+    let is_flat = bytes[start..].iter().filter(|byte| b"{[(".contains(byte)).count() <= 2;
+    let wrong = || entry.error("the header does not describe a plain array");
+    let header = is_flat.then(|| Header::from_reader(&mut &bytes[..]).ok()).flatten().ok_or_else(wrong)?;
+    let descr = header.type_descriptor.as_string().ok_or_else(wrong)?.clone();
+    Ok((Layout { descr, shape: header.shape, fortran: header.layout.is_fortran() }, bytes.len()))
 }

@@ -1,6 +1,7 @@
 //! Python pickles, read as data. Nothing is ever called: a call becomes a record of what was asked for.
 //!
 //! Objects live in one vector and refer to each other by index, so nesting costs no stack and cycles are harmless.
+//! `serde-pickle` nests on the stack, drops the names of types and cannot fill a `defaultdict`, which Planetoid needs.
 
 use super::array::{Array, Layout};
 use super::sparse::Sparse;

@@ -3,7 +3,7 @@
 //! Nothing is skipped that could be data, unless the layout says so in a note or marks it as unsure.
 
 use super::lines::Lines;
-use super::records::{BLANKS, Fields, Record, Records, comment};
+use super::records::{BLANKS, Fields, Record, Records, Splitter, comment};
 use super::{cell, names};
 use crate::base::{Error, Result};
 use crate::data::entry::Entry;
@@ -267,8 +267,9 @@ fn find_separator(entry: &Entry, hints: Hints) -> Result<u8> {
 fn best_separator(sample: &[String], allow_stray_quotes: bool) -> (u8, usize, bool) {
     let mut fields = Fields::default();
     let mut agreeing = |separator: u8, accept: fn(&Fields) -> bool| {
+        let mut splitter = Splitter::new(separator);
         let width = |line: &String| {
-            let is_whole = fields.split(line, separator) && (allow_stray_quotes || !fields.has_stray_quote);
+            let is_whole = splitter.split(line, &mut fields) && (allow_stray_quotes || !fields.has_stray_quote);
             (is_whole && accept(&fields)).then_some(fields.len())
         };
         commonest(sample.iter().filter_map(width).filter(|&width| width > 1)).1

@@ -1,12 +1,13 @@
 //! Lines split into fields, without comments and blank rows.
 //!
-//! CSV crates cannot split on runs of blanks, and they miscount lines that end in a bare CR.
+//! `csv-core` finds and unquotes each field. It is given one at a time, since blanks may stand before a quote.
 
 use super::cell;
 use super::lines::Lines;
 use crate::base::Result;
 use crate::data::entry::Entry;
 use crate::data::limits;
+use csv_core::{ReadFieldResult, ReaderBuilder, Terminator};
 
 /// The separator that stands for any run of spaces and tabs.
 pub const BLANKS: u8 = b' ';
@@ -15,7 +16,7 @@ pub struct Records<'a> {
     /// The line on which the current record starts.
     pub line: u64,
     pub fields: Fields,
-    pub separator: u8,
+    splitter: Splitter,
     lines: Lines<'a>,
     /// Whether text is left as it is written, and a line such as `#a` is data.
     verbatim: bool,
@@ -42,7 +43,13 @@ pub struct Fields {
 
 impl<'a> Records<'a> {
     pub fn new(entry: &'a Entry, separator: u8, verbatim: bool) -> Result<Self> {
-        Ok(Self { line: 0, fields: Fields::default(), separator, lines: Lines::new(entry)?, verbatim })
+        Ok(Self {
+            line: 0,
+            fields: Fields::default(),
+            splitter: Splitter::new(separator),
+            lines: Lines::new(entry)?,
+            verbatim,
+        })
     }
 
     pub fn advance(&mut self) -> Result<Option<Record>> {
@@ -51,11 +58,11 @@ impl<'a> Records<'a> {
             if let Some(comment) = comment(&self.lines.text) {
                 let tight = comment.starts_with(char::is_alphanumeric);
                 if !(tight && self.verbatim) {
-                    self.fields.split(comment, self.separator);
+                    self.splitter.split(comment, &mut self.fields);
                     return Ok(Some(Record::Comment { tight }));
                 }
             }
-            if !self.fields.split(&self.lines.text, self.separator) {
+            if !self.splitter.split(&self.lines.text, &mut self.fields) {
                 self.finish_quoted()?;
             }
             if !self.fields.text.is_empty() {
@@ -81,7 +88,7 @@ impl<'a> Records<'a> {
                 break;
             }
             record.extend(["\n", &self.lines.text]);
-            if self.lines.text.contains('"') && self.fields.split(&record, self.separator) {
+            if self.lines.text.contains('"') && self.splitter.split(&record, &mut self.fields) {
                 return Ok(());
             }
         }
@@ -118,59 +125,70 @@ impl Fields {
     pub fn iter(&self) -> impl Iterator<Item = &str> + Clone {
         (0..self.len()).map(|column| self.get(column))
     }
+}
 
-    /// Returns false if the text ends inside quotes. The separator is ASCII.
-    pub fn split(&mut self, mut rest: &str, separator: u8) -> bool {
-        self.text.clear();
-        self.ends.clear();
-        (self.has_stray_quote, self.starts_with_quote) = (false, rest.starts_with('"'));
-        let ends_field = |byte: u8| byte == separator || (separator == BLANKS && byte == b'\t');
-        let is_padding = |letter: char| is_blank(letter) && (separator == BLANKS || letter != char::from(separator));
+pub struct Splitter {
+    separator: u8,
+    csv: csv_core::Reader,
+    unquoted: Vec<u8>,
+}
+
+impl Splitter {
+    /// The separator is ASCII.
+    pub fn new(separator: u8) -> Self {
+        // No line holds a zero.
+        let end = Terminator::Any(if separator == BLANKS { b'\t' } else { 0 });
+        Self { separator, csv: ReaderBuilder::new().delimiter(separator).terminator(end).build(), unquoted: Vec::new() }
+    }
+
+    /// Returns false if the text ends inside quotes.
+    pub fn split(&mut self, mut rest: &str, fields: &mut Fields) -> bool {
+        fields.text.clear();
+        fields.ends.clear();
+        (fields.has_stray_quote, fields.starts_with_quote) = (false, rest.starts_with('"'));
+        let separator = self.separator;
+        self.unquoted.resize(rest.len() + 1, 0);
         loop {
-            rest = rest.trim_start_matches(is_padding);
+            rest = rest.trim_start_matches(|c| is_blank(c) && (separator == BLANKS || c != char::from(separator)));
             if separator == BLANKS && (rest.is_empty() || rest.starts_with("# ")) {
                 return true;
             }
-            let start = self.text.len();
-            let mut after_quotes = None;
-            if let Some(quoted) = rest.strip_prefix('"') {
-                let Some(after) = self.push_quoted(quoted) else { return false };
-                let padded = if separator == BLANKS { after } else { after.trim_start_matches(is_padding) };
-                after_quotes = Some(padded).filter(|after| after.bytes().next().is_none_or(ends_field));
-            }
-            // Quotes that do not enclose the whole field are part of it.
-            rest = after_quotes.unwrap_or_else(|| {
-                // NetworkX ends a line with a dictionary, which may hold blanks.
-                let is_dictionary = separator == BLANKS && rest.starts_with("{'");
-                let end = rest.bytes().position(ends_field).filter(|_| !is_dictionary).unwrap_or(rest.len());
-                self.has_stray_quote |= rest[..end].bytes().any(|byte| byte == b'"');
-                self.text.truncate(start);
-                self.text.push_str(rest[..end].trim_end_matches(is_blank));
-                &rest[end..]
-            });
-            self.ends.push(self.text.len());
-            match rest.get(1..) {
-                Some(next) => rest = next,
-                None => return true,
-            }
+            // NetworkX ends a line with a dictionary, which may hold blanks.
+            let is_last = rest.is_empty() || (separator == BLANKS && rest.starts_with("{'"));
+            let Some((end, length)) = (if is_last { Some((rest.len(), 0)) } else { self.field(rest) }) else {
+                return false;
+            };
+            let written = rest[..end].trim_end_matches(is_blank);
+            let enclosed = enclosed(written, &self.unquoted[..length]);
+            fields.has_stray_quote |= enclosed.is_none() && quotes(written.as_bytes()) > 0;
+            fields.text.push_str(enclosed.unwrap_or(written));
+            fields.ends.push(fields.text.len());
+            let Some(next) = rest.get(end + 1..) else { return true };
+            rest = next;
         }
     }
 
-    /// Appends the text up to the closing quote, and returns what follows that.
-    fn push_quoted<'t>(&mut self, mut rest: &'t str) -> Option<&'t str> {
-        let start = self.text.len();
-        rest = rest.trim_start_matches(is_blank);
-        loop {
-            let (inside, after) = rest.split_once('"')?;
-            self.text.push_str(inside);
-            let Some(after) = after.strip_prefix('"') else {
-                self.text.truncate(start + self.text[start..].trim_end_matches(is_blank).len());
-                return Some(after);
-            };
-            self.text.push('"');
-            rest = after;
+    /// Where the first field of `text` ends and how long it is without its quotes, if they close.
+    fn field(&mut self, text: &str) -> Option<(usize, usize)> {
+        self.csv.reset();
+        let (outcome, read, length) = self.csv.read_field(text.as_bytes(), &mut self.unquoted);
+        if outcome != ReadFieldResult::InputEmpty {
+            return Some((read - 1, length));
         }
+        let (outcome, ..) = self.csv.read_field(&[self.separator], &mut [0]);
+        matches!(outcome, ReadFieldResult::Field { .. }).then_some((read, length))
     }
+}
+
+/// The `unquoted` text, if quotes enclose the whole field. Others are part of it, or `"a"b` and `ab` would be one id.
+fn enclosed<'t>(written: &str, unquoted: &'t [u8]) -> Option<&'t str> {
+    let [b'"', inside @ .., b'"'] = written.as_bytes() else { return None };
+    let text = (quotes(inside) == 2 * quotes(unquoted)).then_some(unquoted)?;
+    Some(str::from_utf8(text).ok()?.trim_matches(is_blank))
+}
+
+fn quotes(text: &[u8]) -> usize {
+    text.iter().filter(|&&byte| byte == b'"').count()
 }
 
 /// Includes what editors leave unseen: zero-width spaces, and the byte-order marks of joined files.
