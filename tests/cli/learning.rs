@@ -4,14 +4,38 @@ use crate::*;
 use sunstar::data::{Dataset, Split};
 use sunstar::{Device, Inputs, Program, Tensor, nn};
 
-fn accuracy(flags: &str) -> f64 {
-    Folder::new().json(&format!("train {flags}"))["test_accuracy"].as_f64().unwrap()
+/// PyG 2.8.1's test accuracy on the built-in graph: the mean and the deviation of five seeds, by
+/// `benches/peers/builtin_accuracy.py`.
+const PYG: [(&str, [f64; 2]); 8] = [
+    ("gcn", [0.9474, 0.0032]),
+    ("gat", [0.9456, 0.0019]),
+    ("gatv2", [0.9450, 0.0027]),
+    ("transformer", [0.8646, 0.0088]),
+    ("sage", [0.8968, 0.0026]),
+    ("gin", [0.9134, 0.0141]),
+    ("appnp", [0.9574, 0.0019]),
+    ("sage --fanout 3,3 --batch-size 32 --epochs 30", [0.8752, 0.0065]),
+];
+const PYG_WITHOUT_EDGES: [f64; 2] = [0.4134, 0.0097];
+
+/// Two means of five seeds differ by less than two deviations, 99.8% of the time. Five seeds can understate a
+/// deviation, so one point is always allowed. Doing better than PyG is a fault too: a label may have leaked.
+#[track_caller]
+fn assert_level(model: &str, [mean, deviation]: [f64; 2], accuracy: impl Fn(u64) -> f64) {
+    let found = (0..5).map(accuracy).sum::<f64>() / 5.0;
+    assert!((found - mean).abs() <= (2.0 * deviation).max(0.01), "{model}: {found}, and PyG has {mean}");
 }
 
 #[test]
-fn the_built_in_graph_is_learnt_through_its_edges() {
-    assert!(accuracy("--model gcn") > 0.75 && accuracy("--model gat") > 0.75);
+fn every_model_learns_the_built_in_graph_as_in_pyg() {
+    for (model, level) in PYG {
+        let report = |seed| Folder::new().json(&format!("train --threads 1 --model {model} --seed {seed}"));
+        assert_level(model, level, |seed| report(seed)["test_accuracy"].as_f64().unwrap());
+    }
+}
 
+#[test]
+fn the_built_in_graph_needs_its_edges() {
     let (data, device) = (Dataset::builtin(), Device::cpu());
     let (x, y) = data.check_trainable().unwrap();
     let blind = Program::trace(|t| {
@@ -29,9 +53,11 @@ fn the_built_in_graph_is_learnt_through_its_edges() {
         .tensor("y", &Tensor::new(&device, [y.len()], y).unwrap())
         .tensor("train", &mask(Split::Train))
         .tensor("test", &mask(Split::Test));
-    let mut state = blind.init(&device, 0).unwrap();
-    (0..200).for_each(|_| _ = blind.step(&mut state, &inputs, []).unwrap());
-    assert!((0.3..0.75).contains(&blind.run(&state, &inputs, "accuracy").unwrap().scalar().unwrap()));
+    assert_level("no edges", PYG_WITHOUT_EDGES, |seed| {
+        let mut state = blind.init(&device, seed).unwrap();
+        (0..200).for_each(|_| _ = blind.step(&mut state, &inputs, []).unwrap());
+        blind.run(&state, &inputs, "accuracy").unwrap().scalar().unwrap()
+    });
 }
 
 #[test]
@@ -54,11 +80,6 @@ fn one_batch_of_all_edges_is_the_whole_graph() {
             whole["test_accuracy"].as_f64().map(|a| a as f32)
         );
     }
-}
-
-#[test]
-fn sampled_batches_learn() {
-    assert!(accuracy("--model sage --fanout 3,3 --batch-size 32 --epochs 30") > 0.75);
 }
 
 #[test]
