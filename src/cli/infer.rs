@@ -3,7 +3,7 @@
 use super::feed::{argmax, features};
 use super::keys::Keys;
 use super::model::{Architecture, Model};
-use super::notes::{self, Earlier, MODEL, SHAPING};
+use super::notes::{self, CLASSES, Earlier, MODEL, SHAPING};
 use super::source::Source;
 use super::target::{Target, kind_of};
 use super::{Outcome, outputs, signals, tell, wrong_flags};
@@ -59,8 +59,8 @@ impl Infer {
         }
         let (device, data) = (self.target.open(0, false)?, self.source.load()?);
         let x = data.features().ok_or("this data has no features; give them with --vertices or --features")?;
-        file.check_width(x.width())?;
-        let names = file.classes();
+        file.check_features(x)?;
+        let names = file.names(CLASSES);
         let classes =
             names.as_ref().map(Vec::len).or_else(|| self.last_width(file)).unwrap_or(data.class_count().max(1));
         let model =

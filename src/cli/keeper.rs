@@ -2,7 +2,7 @@
 
 use super::keys::Keys;
 use super::model::{BEST, BEST_SCORE};
-use super::notes::{CLASSES, DATA, Earlier, FEATURES, MODEL, Notes, RUN, TUNING};
+use super::notes::{CLASSES, DATA, Earlier, MODEL, Notes, RUN, TUNING};
 use super::source::Source;
 use super::{Outcome, outputs, tell};
 use clap::value_parser;
@@ -106,7 +106,7 @@ impl Keeper {
         };
         if let Some(changes) = earlier.changes(now, &[MODEL, RUN].concat()) {
             return refuse(&changes, "flags that are left out come from the file");
-        } else if [FEATURES, CLASSES, DATA].iter().any(|name| earlier.differs(now, name)) {
+        } else if [CLASSES, DATA].iter().any(|name| earlier.differs(now, name)) {
             let help = "give the same --data, and the same flags for reading it, such as --undirected and --split-seed";
             return refuse(&format!("{path} was trained on other data"), help);
         }

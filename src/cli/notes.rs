@@ -4,14 +4,14 @@
 
 use super::crew::Crew;
 use super::source::Source;
-use super::{Cli, Outcome};
+use super::{Cli, Outcome, tell};
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, ValueEnum};
 use sha2::{Digest, Sha256};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use sunstar::Saved;
-use sunstar::data::{Dataset, Split};
+use sunstar::data::{Dataset, Features, Split};
 
 pub type Notes = BTreeMap<String, String>;
 
@@ -23,8 +23,9 @@ pub const RUN: &[&str] = &["optimizer", "seed", "fanout", "batch-size"];
 pub const TUNING: &[&str] = &["dtype", "lr", "weight-decay", "dropout", "patience", "eval-every"];
 /// Those that change the graph. They have no value, and a note only if they were given.
 pub const SHAPING: [&str; 2] = ["undirected", "no-self-loops"];
-/// The notes of the data: its width, its classes' names in JSON, and a [`fingerprint`].
+/// The notes of the data: its width, its columns' and classes' names in JSON, and a [`fingerprint`].
 pub const FEATURES: &str = "features";
+pub const COLUMNS: &str = "columns";
 pub const CLASSES: &str = "classes";
 pub const DATA: &str = "data";
 /// The note of a flag that was not in use.
@@ -105,16 +106,31 @@ impl Earlier {
         (!then.is_empty()).then(|| format!("{path} was trained with {then}, but this command has {}", list(now)))
     }
 
-    pub fn classes(&self) -> Option<Vec<String>> {
-        serde_json::from_str(self.notes.get(CLASSES)?).ok().filter(|names: &Vec<String>| !names.is_empty())
+    /// The names under [`CLASSES`] or [`COLUMNS`], if there are any.
+    pub fn names(&self, note: &str) -> Option<Vec<String>> {
+        serde_json::from_str(self.notes.get(note)?).ok().filter(|names: &Vec<String>| !names.is_empty())
     }
 
-    /// Refuses data whose rows the first layer cannot take.
-    pub fn check_width(&self, features: usize) -> Outcome {
-        let Some(then) = self.notes.get(FEATURES).filter(|then| **then != features.to_string()) else { return Ok(()) };
-        let (path, then) = (self.path.display(), then.escape_debug());
-        let help = "check --data, --features and --feature-columns";
-        Err(format!("{path} was trained on {then} features, but this data has {features}\nhelp: {help}").into())
+    /// Refuses features that the first layer cannot take, or would take for each other.
+    pub fn check_features(&self, x: &Features) -> Outcome {
+        let (path, width) = (self.path.display(), x.width());
+        if let Some(then) = self.notes.get(FEATURES).filter(|then| **then != width.to_string()) {
+            let (then, help) = (then.escape_debug(), "check --data, --features and --feature-columns");
+            return Err(
+                format!("{path} was trained on {then} features, but this data has {width}\nhelp: {help}").into()
+            );
+        }
+        let trained = self.names(COLUMNS).unwrap_or_default();
+        let changed = || trained.iter().zip(x.columns()).filter(|(then, now)| then != now);
+        let change = |(then, now)| format!("{path} was trained with the column {then:?} where this data has {now:?}");
+        let known: BTreeSet<&String> = trained.iter().collect();
+        if let Some(moved) = changed().find(|(_, now)| known.contains(now)) {
+            let help = format!("give them in the order of training, with --feature-columns {:?}", trained.join(","));
+            return Err(format!("{}\nhelp: {help}", change(moved)).into());
+        }
+        // A column may only have been renamed.
+        changed().take(1).for_each(|renamed| tell(format_args!("note: {}", change(renamed))));
+        Ok(())
     }
 }
 

@@ -137,8 +137,10 @@ impl Train {
 
     /// Weights say what is needed to use them, and a checkpoint also what is needed to go on.
     fn notes(&self, data: &Dataset, crew: &dyn Crew) -> Outcome<FileNotes> {
+        let (x, _) = data.check_trainable()?;
         let mut weights = notes::of([
-            (notes::FEATURES, data.check_trainable()?.0.width().to_string()),
+            (notes::FEATURES, x.width().to_string()),
+            (notes::COLUMNS, json!(x.columns()).to_string()),
             (notes::CLASSES, json!(data.class_names()).to_string()),
         ]);
         weights.extend(self.architecture.notes().into_iter().chain(self.target.notes()));
@@ -186,6 +188,9 @@ impl Train {
 
     fn train(&mut self, earlier: Option<Earlier>, crew: &dyn Crew, device: &Device, out: &mut dyn Write) -> Outcome {
         let data = crew.load(&self.source)?;
+        if let Some(file) = &earlier {
+            file.check_features(data.check_trainable()?.0)?;
+        }
         let (notes, job) = (self.notes(&data, crew)?, self.job(data, crew, device)?);
         if self.keeper.patience.is_some() && !job.has_split[0] {
             return Err("--patience needs validation vertices, and this data has none".into());

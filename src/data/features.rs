@@ -9,6 +9,7 @@ pub struct Features {
     values: Arc<Values>,
     rows: usize,
     width: usize,
+    columns: Arc<[String]>,
 }
 
 enum Values {
@@ -35,6 +36,15 @@ impl Features {
         }
     }
 
+    /// What a vertex table's header calls the columns that they come from, in order. Empty for any other source.
+    pub fn columns(&self) -> &[String] {
+        &self.columns
+    }
+
+    pub(super) fn named(self, columns: impl Into<Arc<[String]>>) -> Self {
+        Self { columns: columns.into(), ..self }
+    }
+
     pub(super) fn is_mapped(&self) -> bool {
         matches!(*self.values, Values::Mapped { .. })
     }
@@ -43,13 +53,18 @@ impl Features {
     pub(super) fn new(mut values: Vec<f32>, width: usize) -> Option<Self> {
         values.shrink_to_fit();
         let rows = values.len().checked_div(width)?;
-        Some(Self { values: Arc::new(Values::Owned(values)), rows, width })
+        Some(Self { values: Arc::new(Values::Owned(values)), rows, width, columns: Arc::default() })
     }
 
     /// `None` unless the map holds that many values from `start`, and they are aligned.
     pub(super) fn mapped(map: memmap2::Mmap, start: usize, rows: usize, width: usize) -> Option<Self> {
         bytemuck::try_cast_slice::<u8, f32>(map.get(start..)?.get(..rows * width * 4)?).ok()?;
-        (width > 0).then(|| Self { values: Arc::new(Values::Mapped { map, start }), rows, width })
+        (width > 0).then(|| Self {
+            values: Arc::new(Values::Mapped { map, start }),
+            rows,
+            width,
+            columns: Arc::default(),
+        })
     }
 }
 

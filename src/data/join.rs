@@ -77,8 +77,11 @@ fn join_table(table: VertexTable, parts: &mut Parts) -> Result<()> {
         let width = features.width();
         let gathered = rows.iter().flatten().flat_map(|&row| &features.as_slice()[row as usize * width..][..width]);
         let is_in_order = rows.iter().zip(0..).all(|(&row, vertex)| row == Some(vertex));
-        parts.features =
-            if is_in_order { Some(features.clone()) } else { Features::new(gathered.copied().collect(), width) };
+        parts.features = if is_in_order {
+            Some(features.clone())
+        } else {
+            Features::new(gathered.copied().collect(), width).map(|new| new.named(features.columns()))
+        };
     }
     if let Some(labels) = table.labels {
         let classes = rows.iter().map(|&row| labels.get(row? as usize));

@@ -95,6 +95,27 @@ fn infer_takes_the_model_from_its_weights() {
 }
 
 #[test]
+fn columns_are_not_taken_for_each_other() {
+    let folder = released();
+    let table = folder.text("vertices.csv");
+    let swapped = |line: &str| {
+        let mut cells: Vec<&str> = line.split(',').collect();
+        cells.swap(1, 2);
+        cells.join(",") + "\n"
+    };
+    std::fs::write(folder.path("swapped.csv"), table.lines().map(swapped).collect::<String>()).unwrap();
+    std::fs::write(folder.path("renamed.csv"), table.replacen(",b,", ",c,", 1)).unwrap();
+    folder.stdout(&format!("train {DATA} --init weights.safetensors --hidden 3 --epochs 0 --save named"));
+    let on = |table: &str, line: &str| folder.run(&format!("{line} {}", DATA.replace("vertices.", table)));
+    for line in ["infer --weights named --out out.csv", "train --init named --epochs 0"] {
+        failed(&on("swapped.", line), 1, r#"column "a" where this data has "b"...--feature-columns "a,b""#);
+        assert_notes(&on("renamed.", line), r#"column "b" where this data has "c""#);
+    }
+    std::fs::rename(folder.path("swapped.csv"), folder.path("vertices.csv")).unwrap();
+    assert_infers_as_released(&folder, "--weights named --feature-columns a,b");
+}
+
+#[test]
 fn another_run_is_not_resumed() {
     let (folder, batches) = (released(), "--model sage --fanout 2,-1 --batch-size 2");
     folder.stdout(&format!("train {DATA} {batches} --epochs 3 --checkpoint run"));

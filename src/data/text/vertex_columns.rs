@@ -63,6 +63,11 @@ impl VertexColumns {
         let splits = splits.into_iter().map(|column| (column, mask_of(table, column))).collect();
         Ok(Self { id, label, features, vectors, splits })
     }
+
+    pub fn feature_names(&self, table: &Table) -> Vec<String> {
+        let names = self.features.iter().map(|&column| table.name(column).unwrap_or_default().into());
+        if has_names(table) { names.collect() } else { Vec::new() }
+    }
 }
 
 /// Whether a header says more than pandas' 0, 1, 2 and so on.

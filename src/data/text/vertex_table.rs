@@ -89,7 +89,7 @@ impl VertexTable {
         Ok(Self {
             entry: entry.clone(),
             ids,
-            features: Features::new(values, width),
+            features: Features::new(values, width).map(|features| features.named(columns.feature_names(&table))),
             labels: labels.transpose()?,
             masks: masks.iter().any(|mask| mask.contains(&true)).then_some(masks),
             doubtful: doubtful.collect(),
