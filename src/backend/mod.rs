@@ -17,9 +17,13 @@ mod host;
 pub(crate) mod mapped;
 mod memory;
 mod reference;
+#[cfg(feature = "testing")]
+mod rounding;
 
 pub(crate) use memory::{Memory, Pool};
 pub(crate) use reference::Reference;
+#[cfg(feature = "testing")]
+pub(crate) use rounding::Rounding;
 
 use crate::base::Result;
 use crate::graph::Binding;

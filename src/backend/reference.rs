@@ -13,11 +13,19 @@ use std::sync::Arc;
 /// The rows, and then the axes of a row.
 type Table = ArrayD<f64>;
 
-pub(crate) struct Reference(Arc<Pool>);
+pub(crate) struct Reference {
+    pool: Arc<Pool>,
+    #[cfg(feature = "testing")]
+    pub rounding: Option<super::Rounding>,
+}
 
 impl Reference {
     pub fn new() -> Self {
-        Self(Pool::new(HostHeap))
+        Self {
+            pool: Pool::new(HostHeap),
+            #[cfg(feature = "testing")]
+            rounding: None,
+        }
     }
 }
 
@@ -31,7 +39,7 @@ impl Backend for Reference {
     }
 
     fn pool(&self) -> &Arc<Pool> {
-        &self.0
+        &self.pool
     }
 
     fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>> {
@@ -59,7 +67,16 @@ impl Runnable for Interpreter {
         let mut tables = vec![Table::default(IxDyn(&[0])); ir.nodes.len()];
         for node in ir.ids().filter(|node| live[node.index()]) {
             let args: Vec<&Table> = ir[node].args.iter().map(|arg| &tables[arg.index()]).collect();
-            tables[node.index()] = evaluate(ir, node, &args, call)?;
+            let table = evaluate(ir, node, &args, call)?;
+            #[cfg(feature = "testing")]
+            let table = match self.device.rounding {
+                Some(rounding) => {
+                    let targets = ir[node].op.map().map_or(Ok(Vec::new()), |map| targets(ir, map, call))?;
+                    shaped(table.raw_dim(), rounding.apply(ir, node, &args, &table, &targets))?
+                }
+                None => table,
+            };
+            tables[node.index()] = table;
             for arg in &ir[node].args {
                 uses[arg.index()] -= 1;
                 if uses[arg.index()] == 0 {
@@ -84,14 +101,9 @@ fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> Result<Table
     let (ty, sets) = (ir[node].ty, ir.sets());
     let rows = call.binding.count(sets, ty.set)?;
     let dims = IxDyn(&[vec![rows], ty.shape.dims()].concat());
-    let from = |numbers: Vec<f64>| {
-        Table::from_shape_vec(dims.clone(), numbers).map_err(|cause| Error::internal(cause.to_string()))
-    };
+    let from = |numbers: Vec<f64>| shaped(dims.clone(), numbers);
     let in_order = |table: &Table| from(table.iter().copied().collect());
-    let targets = |map: MapId| match sets.map(map).kind {
-        MapKind::All(set) => Ok(vec![0; call.binding.count(sets, set)?]),
-        _ => call.binding.map(sets, map).map(|map| map.targets().to_vec()),
-    };
+    let targets = |map: MapId| targets(ir, map, call);
     let wide = |arg: usize| broadcast(args[arg], &dims);
     Ok(match ir[node].op {
         Op::Leaf(leaf) => {
@@ -189,12 +201,23 @@ fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> Result<Table
     })
 }
 
+fn shaped(dims: IxDyn, numbers: Vec<f64>) -> Result<Table> {
+    Table::from_shape_vec(dims, numbers).map_err(|cause| Error::internal(cause.to_string()))
+}
+
+fn targets(ir: &Ir, map: MapId, call: &Call) -> Result<Vec<u32>> {
+    match ir.sets().map(map).kind {
+        MapKind::All(set) => Ok(vec![0; call.binding.count(ir.sets(), set)?]),
+        _ => call.binding.map(ir.sets(), map).map(|map| map.targets().to_vec()),
+    }
+}
+
 fn row_axis(axis: u8) -> Axis {
     Axis(usize::from(axis) + 1)
 }
 
 /// Broadcasts a shared row, axes of length 1, and a lone element of any rank.
-fn broadcast(table: &Table, dims: &IxDyn) -> Table {
+pub(super) fn broadcast(table: &Table, dims: &IxDyn) -> Table {
     use ndarray::Dimension;
     let mut own = table.shape().to_vec();
     own.resize(dims.ndim(), 1);

@@ -47,6 +47,15 @@ impl Device {
         REFERENCE.get_or_init(|| Device(Arc::new(Reference::new()))).clone()
     }
 
+    /// The reference in the program's own precision, with each inexact result moved by up to `reach` roundings.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn rounding_reference(draw: u64, reach: f64) -> Self {
+        let mut reference = Reference::new();
+        reference.rounding = Some(crate::backend::Rounding { draw, reach });
+        Self(Arc::new(reference))
+    }
+
     /// The first GPU if it works, and otherwise the CPU.
     pub fn best() -> Result<Self> {
         Self::cuda(0).or_else(|_| Processor::chosen().map(|_| Self::cpu()))

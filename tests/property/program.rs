@@ -1,16 +1,29 @@
 //! Random programs. Any list of steps is a valid program, so a failing one shrinks by dropping steps.
 
-use sunstar::{DType, Edges, Init, Scope, Value, Vertices, concat};
+use sunstar::{DType, Edges, Scope, Value, Vertices, concat};
 
 pub const RELATIONS: usize = 3;
+pub const MASKED: usize = 1;
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub seed: u64,
     pub dtype: DType,
-    pub heads: usize,
-    pub width: usize,
+    /// The first input's row.
+    pub shape: Vec<usize>,
     pub steps: Vec<Step>,
+    /// Whether inputs may hold hard values.
+    pub is_hard: bool,
+}
+
+/// A mistake that a compiler might make, written into the program to show that the tests would see it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    SplitsADifference,
+    DividesAfterTheSum,
+    WrongSlope,
+    MasksByMultiplying,
+    LosesFiveBits,
 }
 
 /// An operation, and the seed of its choices.
@@ -24,6 +37,10 @@ pub enum Kind {
     Gather,
     Aggregate,
     Attend,
+    Normalize,
+    Difference,
+    Mask,
+    Cast,
     Reduce,
     Rearrange,
     Concat,
@@ -51,11 +68,26 @@ pub enum Rows {
 /// What the trace declared.
 #[derive(Default)]
 pub struct Declared {
-    pub inputs: Vec<(String, Rows, Vec<usize>)>,
-    pub params: Vec<String>,
+    pub inputs: Vec<Input>,
     pub outputs: Vec<String>,
     /// Whether its gradients differ from its slopes on purpose.
     pub detaches: bool,
+}
+
+impl Declared {
+    /// The inputs that have a gradient.
+    pub fn differentiable(&self) -> Vec<usize> {
+        (0..self.inputs.len()).filter(|&at| !matches!(self.inputs[at].dtype, DType::I64 | DType::Bool)).collect()
+    }
+}
+
+pub struct Input {
+    pub name: String,
+    pub rows: Rows,
+    pub shape: Vec<usize>,
+    pub dtype: DType,
+    /// Whether its rows go unused at the vertices of the class `MASKED`.
+    pub is_masked: bool,
 }
 
 impl Recipe {
@@ -64,20 +96,24 @@ impl Recipe {
         let mut rng = fastrand::Rng::with_seed(seed);
         let kinds = [
             Unary, Unary, Binary, Binary, Binary, Binary, Gather, Gather, Aggregate, Aggregate, Aggregate, Attend,
-            Reduce, Rearrange, Concat, Matmul, Matmul, Lookup, Total, Dropout, Grad,
+            Reduce, Rearrange, Concat, Matmul, Matmul, Lookup, Total, Dropout, Grad, Attend, Attend, Normalize,
+            Difference, Mask, Cast,
         ];
         let length = if rng.u8(..10) == 0 { rng.usize(8..16) } else { rng.usize(2..7) };
-        Self {
-            seed,
-            dtype: if rng.u8(..4) == 0 { DType::F64 } else { DType::F32 },
-            heads: [1, 1, 2, 3, 4, 8, 11][rng.usize(..7)],
-            width: [1, 2, 3, 4, 5, 8, 8, 12, 17, 40][rng.usize(..10)],
-            steps: (0..length).map(|_| Step(kinds[rng.usize(..kinds.len())], rng.u64(..))).collect(),
-        }
+        let width = [1, 2, 3, 4, 4, 5, 7, 8, 8, 12, 16, 16, 17, 33, 40, 67][rng.usize(..16)];
+        let shape = match rng.u8(..100) {
+            0 => vec![rng.usize(1..3), [257, 1031, 4099, 4100][rng.usize(..4)]],
+            1..15 => vec![width],
+            15..30 => vec![rng.usize(1..4), rng.usize(1..5), width.min(17)],
+            30..35 => vec![2, rng.usize(1..4), rng.usize(1..3), width.min(8)],
+            _ => vec![[1, 1, 2, 3, 4, 8, 11][rng.usize(..7)], width],
+        };
+        let dtype = [DType::F16, DType::BF16, DType::F64, DType::F64].get(rng.usize(..12)).copied();
+        let steps = (0..length).map(|_| Step(kinds[rng.usize(..kinds.len())], rng.u64(..))).collect();
+        Self { seed, dtype: dtype.unwrap_or(DType::F32), shape, steps, is_hard: rng.u8(..4) > 0 }
     }
 
-    /// Each step's result passes through `disturb`.
-    pub fn trace<'t>(&self, t: Scope<'t>, mut disturb: impl FnMut(Value<'t>) -> Value<'t>) -> Declared {
+    pub fn trace(&self, t: Scope<'_>, fault: Option<Fault>) -> Declared {
         let t = t.with_dtype(self.dtype);
         let vertices = t.vertices("vertices");
         let targets = vertices.prefix("targets");
@@ -86,6 +122,8 @@ impl Recipe {
         let (rng, declared) = (fastrand::Rng::with_seed(self.seed), Declared::default());
         let mut b = Builder {
             t,
+            dtype: self.dtype,
+            fault,
             vertices,
             targets,
             graph,
@@ -97,14 +135,15 @@ impl Recipe {
             values: vec![],
             leaves: vec![],
         };
-        let first = b.fresh(Rows::Vertices, &[self.heads, self.width]);
+        let first = b.fresh(Rows::Vertices, &self.shape);
+        let largest = 2000.max(2 * self.shape.iter().product::<usize>());
         b.values.push(first);
         for &Step(kind, seed) in &self.steps {
             b.rng.seed(seed);
             let x =
                 if b.rng.u8(..5) == 0 { b.values[b.rng.usize(..b.values.len())] } else { b.values[b.values.len() - 1] };
-            let next = b.step(kind, x).map(|(value, rows)| (disturb(value), rows));
-            b.values.extend(next.filter(|(value, _)| value.shape().iter().product::<usize>() <= 2000));
+            let next = b.step(kind, x);
+            b.values.extend(next.filter(|(value, _)| value.shape().iter().product::<usize>() <= largest));
         }
         let extra = self.seed.is_multiple_of(3).then(|| b.values[b.values.len() / 2]);
         for (number, (value, _)) in b.values.last().into_iter().chain(&extra).enumerate() {
@@ -119,6 +158,8 @@ type Typed<'t> = (Value<'t>, Rows);
 
 struct Builder<'t> {
     t: Scope<'t>,
+    dtype: DType,
+    fault: Option<Fault>,
     vertices: Vertices<'t>,
     targets: Vertices<'t>,
     graph: Edges<'t>,
@@ -133,7 +174,9 @@ struct Builder<'t> {
 
 impl<'t> Builder<'t> {
     fn step(&mut self, kind: Kind, (x, rows): Typed<'t>) -> Option<Typed<'t>> {
-        let (shape, axis) = (x.shape(), self.rng.isize(0..2));
+        let shape = x.shape();
+        let (rank, size) = (shape.len(), shape.iter().product::<usize>());
+        let axis = if self.rng.bool() { rank - 1 } else { self.rng.usize(..rank) } as isize;
         let same = |value| Some((value, rows));
         match kind {
             Kind::Unary => same(self.unary(x)),
@@ -142,9 +185,32 @@ impl<'t> Builder<'t> {
                 Some((self.binary(x, y), rows))
             }
             Kind::Gather => self.on_edges((x, rows)),
-            Kind::Aggregate | Kind::Attend => {
+            Kind::Aggregate | Kind::Attend | Kind::Normalize => {
                 let (e, rows) = self.on_edges((x, rows))?;
-                Some(self.aggregate(e, rows, kind == Kind::Attend))
+                Some(self.aggregate(e, rows, kind))
+            }
+            Kind::Difference if rows == Rows::Vertices => {
+                let (u, v) = self.graph.map(|u, v| (u.get(x), v.get(x)));
+                let (negated, matrix) = (self.rng.u8(..4) == 0, self.matrix(x));
+                let product = match self.fault {
+                    Some(Fault::SplitsADifference) => u.matmul(matrix) - v.matmul(matrix),
+                    _ if negated => (u + -v).matmul(matrix),
+                    _ => (u - v).matmul(matrix),
+                };
+                Some((product, Rows::Graph))
+            }
+            Kind::Mask if rows == Rows::Vertices => Some(self.mask(x)),
+            Kind::Difference | Kind::Mask => None,
+            Kind::Cast => {
+                self.declared.detaches = true;
+                let dtype = [DType::F16, DType::BF16, DType::F32, DType::I64, DType::Bool][self.rng.usize(..5)];
+                same(match dtype {
+                    DType::I64 | DType::Bool if self.rng.bool() => {
+                        x * self.declare(Rows::Shared, &shape, dtype).cast(x.dtype())
+                    }
+                    DType::I64 | DType::Bool => x * (x.tanh() * 2.5).cast(dtype).cast(x.dtype()),
+                    _ => x.cast(dtype).cast(x.dtype()),
+                })
             }
             Kind::Reduce => same(match self.rng.u8(..7) {
                 0 => x.max(axis),
@@ -155,9 +221,9 @@ impl<'t> Builder<'t> {
                 _ => x.sum(axis),
             }),
             Kind::Rearrange => same(match self.rng.u8(..4) {
-                0 => x.transpose(0, 1),
-                1 => x.reshape([shape[1], shape[0]]),
-                2 => x.reshape([1, shape[0] * shape[1]]),
+                0 => x.transpose(axis, self.rng.isize(0..rank as isize)),
+                1 => x.reshape(shape.iter().rev().copied().collect::<Vec<_>>()),
+                2 => x.reshape([1, size]),
                 _ => {
                     let start = self.rng.usize(..shape[axis as usize]);
                     x.slice(axis, start..self.rng.usize(start + 1..=shape[axis as usize]))
@@ -167,32 +233,28 @@ impl<'t> Builder<'t> {
                 let y = self.shaped(rows, &shape);
                 same(if self.rng.bool() { concat([x, y], axis) } else { concat([y.slice(axis, ..1), x, y], axis) })
             }
-            Kind::Matmul => {
-                let width = [1, 2, 7, 16, 33][self.rng.usize(..5)];
-                let scale = (shape[1] as f64).sqrt().recip();
-                same(match self.rng.u8(..4) {
-                    0 => x.matmul(self.fresh(Rows::Shared, &[width, shape[1]]).0.transpose(0, 1)),
-                    1 if rows == Rows::Graph => {
-                        x.matmul(self.fresh(Rows::Shared, &[RELATIONS, shape[1], width]).0.pick(self.kinds))
-                    }
-                    _ => x.matmul(self.fresh(Rows::Shared, &[shape[1], width]).0 * scale),
-                })
-            }
+            Kind::Matmul => same(match self.rng.u8(..4) {
+                0 => x.matmul(self.fresh(Rows::Shared, &[7, x.width()]).0.transpose(0, 1)),
+                1 if rows == Rows::Graph => {
+                    x.matmul(self.fresh(Rows::Shared, &[RELATIONS, x.width(), 5]).0.pick(self.kinds))
+                }
+                _ => x.matmul(self.matrix(x)),
+            }),
             Kind::Lookup => {
-                let table = self.fresh(Rows::Shared, &[RELATIONS, shape[0], shape[1]]).0;
+                let table = self.fresh(Rows::Shared, &[&[RELATIONS], &shape[..]].concat()).0;
                 let (graph, classes) = (self.graph, self.classes);
                 same(match rows {
                     Rows::Vertices => x * table.pick(classes),
                     Rows::Targets => x + table.pick(self.targets.get(classes)),
                     Rows::Graph if self.rng.bool() => x * graph.map(|u, _| table.pick(u.get(classes))),
                     Rows::Graph => x + table.pick(self.kinds),
-                    _ => x * table.pick(x.flatten().slice(0, ..RELATIONS.min(shape[0] * shape[1])).argmax(0)),
+                    _ => x * table.pick(x.flatten().slice(0, ..RELATIONS.min(size)).argmax(0)),
                 })
             }
             Kind::Total if rows == Rows::Shared => None,
             Kind::Total => {
                 let each = if rows == Rows::Vertices && self.rng.bool() {
-                    x.rows_where(self.classes.ne(1.0))
+                    x.rows_where(self.classes.ne(MASKED as f64))
                 } else {
                     x.rows()
                 };
@@ -205,9 +267,9 @@ impl<'t> Builder<'t> {
             }
             Kind::Dropout => same(x.dropout(0.3)),
             Kind::Grad => {
-                let total = x.sin().flatten().sum(0);
+                let total = x.tanh().flatten().sum(0);
                 let all = if self.rng.bool() { &self.leaves } else { &self.values };
-                let (wrt, own) = Some(all[self.rng.usize(..all.len())]).filter(|(wrt, _)| wrt.shape().len() == 2)?;
+                let (wrt, own) = Some(all[self.rng.usize(..all.len())]).filter(|(wrt, _)| wrt.shape().len() <= 4)?;
                 Some((if rows == Rows::Shared { total } else { total.rows().sum() }.grad(wrt), own))
             }
         }
@@ -219,6 +281,7 @@ impl<'t> Builder<'t> {
             1 => x.abs(),
             2 => x.tanh().exp(),
             3 => (x.square() + 0.5).ln(),
+            4 if self.fault == Some(Fault::WrongSlope) => x.sigmoid() + (x - x.detach()) * 1e-4,
             4 => x.sigmoid(),
             5 => x.relu(),
             6 => x.leaky_relu(0.2),
@@ -242,6 +305,7 @@ impl<'t> Builder<'t> {
     fn binary(&mut self, x: Value<'t>, y: Value<'t>) -> Value<'t> {
         let (x, y) = if self.rng.bool() { (x, y) } else { (y, x) };
         match self.rng.u8(..12) {
+            0 | 1 if self.fault == Some(Fault::LosesFiveBits) => (x + y * 32.0) - y * 31.0,
             0 | 1 => x + y,
             2 => x - y,
             3 | 4 => x / (y.square() + 1.0),
@@ -285,20 +349,45 @@ impl<'t> Builder<'t> {
     }
 
     fn fresh(&mut self, rows: Rows, shape: &[usize]) -> Typed<'t> {
-        let name = format!("x{}", self.leaves.len());
+        let value = self.declare(rows, shape, self.dtype);
+        self.leaves.push((value, rows));
+        (value, rows)
+    }
+
+    /// Only a shared input can have another type than the program's.
+    fn declare(&mut self, rows: Rows, shape: &[usize], dtype: DType) -> Value<'t> {
+        let (name, t) = (format!("x{}", self.declared.inputs.len()), self.t.with_dtype(dtype));
         let value = match rows {
-            Rows::Shared => self.t.param(&name, shape, Init::Uniform(1.0)),
+            Rows::Shared => t.input(&name, shape),
             Rows::Vertices => self.vertices.input(&name, shape),
             Rows::Targets => self.targets.input(&name, shape),
             Rows::Block => self.block.input(&name, shape),
             _ => self.graph.input(&name, shape),
         };
-        match rows {
-            Rows::Shared => self.declared.params.push(name),
-            _ => self.declared.inputs.push((name, rows, shape.to_vec())),
+        self.declared.inputs.push(Input { name, rows, shape: shape.to_vec(), dtype, is_masked: false });
+        value
+    }
+
+    fn matrix(&mut self, x: Value<'t>) -> Value<'t> {
+        let width = [1, 2, 7, 16, 33][self.rng.usize(..5)];
+        self.fresh(Rows::Shared, &[x.width(), width]).0 * (x.width() as f64).sqrt().recip()
+    }
+
+    /// Work on `x` and on an input of which some rows are then left out.
+    fn mask(&mut self, x: Value<'t>) -> Typed<'t> {
+        let (target, kept) = (self.declare(Rows::Vertices, &x.shape(), self.dtype), self.classes.ne(MASKED as f64));
+        self.declared.inputs.last_mut().unwrap().is_masked = true;
+        let mut y = self.binary(x, target);
+        for _ in 0..self.rng.u8(..3) {
+            let kind = [Kind::Unary, Kind::Matmul, Kind::Reduce, Kind::Rearrange][self.rng.usize(..4)];
+            y = self.step(kind, (y, Rows::Vertices)).unwrap().0;
         }
-        self.leaves.push((value, rows));
-        (value, rows)
+        match self.rng.u8(..3) {
+            0 if self.fault == Some(Fault::MasksByMultiplying) => (y * kept, Rows::Vertices),
+            0 => (kept.select(y, 0.0), Rows::Vertices),
+            1 => (y.rows_where(kept).max(), Rows::Shared),
+            _ => (y.rows_where(kept).mean(), Rows::Shared),
+        }
     }
 
     fn edges(&self, rows: Rows) -> Option<Edges<'t>> {
@@ -321,14 +410,41 @@ impl<'t> Builder<'t> {
         }
     }
 
-    fn aggregate(&mut self, e: Value<'t>, rows: Rows, attends: bool) -> Typed<'t> {
+    /// A score for each element of `e`, or for each head from a product of rows at an edge's ends.
+    fn score(&mut self, e: Value<'t>, rows: Rows) -> Value<'t> {
+        let (mut shape, edges) = (e.shape(), self.edges(rows).unwrap());
+        if self.rng.bool() {
+            return self.partner((e, rows)).0 * 9.0;
+        }
+        let (last, is_turned) = (shape.len() - 1, self.rng.u8(..3) == 0);
+        // The heads' scores may also lie along the messages' width.
+        let heads = if is_turned { shape[last] } else { shape[..last].iter().product() };
+        let width = if self.rng.bool() { shape[last].min(67) } else { [3, 4, 8, 16][self.rng.usize(..4)] };
+        let [query, key] = [0, 1].map(|_| self.shaped(Rows::Vertices, &[heads, width]));
+        if is_turned { &mut shape[..last] } else { &mut shape[last..] }.fill(1);
+        edges.map(|u, v| v.get(query).dot(u.get(key)).reshape(&shape))
+    }
+
+    fn aggregate(&mut self, e: Value<'t>, rows: Rows, kind: Kind) -> Typed<'t> {
         let (forward, reversed) = (self.edges(rows).unwrap(), self.rng.u8(..4) == 0);
         let (edges, how) = (if reversed { forward.reversed() } else { forward }, self.rng.u8(..12));
-        let score = attends.then(|| self.partner((e, rows)).0);
+        let score = (kind != Kind::Aggregate).then(|| self.score(e, rows));
+        let (attends, rate, fault) = (score.is_some(), if self.rng.bool() { 0.6 } else { 0.0 }, self.fault);
         let result = edges.update(|v| {
             let mut each = v.in_neighbors().map(|u| u.edge(e));
             if let Some(score) = score {
-                let weights = v.in_neighbors().map(|u| u.edge(score) * 9.0).softmax();
+                let mut weights = v.in_neighbors().map(|u| u.edge(score));
+                if kind == Kind::Attend {
+                    weights = weights.softmax().map(|weight| weight.dropout(rate));
+                } else {
+                    // A softmax by hand, whose weights are as large as can be until they are divided.
+                    let raw = weights.map(|score| score.clamp(-80.0, 80.0).exp());
+                    if fault == Some(Fault::DividesAfterTheSum) && how > 5 {
+                        let total = v.in_degree().select(raw.sum(), 1.0);
+                        return each.zip(raw).map(|(message, weight)| message * weight).sum() / total;
+                    }
+                    weights = raw.map(|weight| weight / raw.sum());
+                }
                 each = each.zip(weights).map(|(message, weight)| message * weight);
             }
             match how {
