@@ -195,7 +195,7 @@ fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> Result<Table
         Op::Exchange(exchange) => {
             from(super::exchange::interpret(exchange, args[0].iter(), ty.shape.size(), rows, call)?)?
         }
-        op @ (Op::Training | Op::Detach | Op::Anchor(_) | Op::Grad) => {
+        op @ (Op::Training | Op::Detach | Op::Separable | Op::Anchor(_) | Op::Grad) => {
             return Err(Error::internal(format!("{op:?} was left")));
         }
     })

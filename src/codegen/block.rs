@@ -206,6 +206,7 @@ impl Printer<'_> {
     fn operands(&self, id: InstrId) -> Vec<InstrId> {
         match self.kernel[id].instr {
             Instr::Across(fold, value) => self.terms(fold, value),
+            Instr::Terms(..) => self.written_out(id).concat(),
             instr => instr.args().to_vec(),
         }
     }

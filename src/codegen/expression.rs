@@ -36,6 +36,10 @@ impl Printer<'_> {
             Instr::Select(test, _) => format!("ss_select_{}({operands})", test.name()),
             Instr::Round(dtype, _) => format!("ss_round_{dtype}({operands})"),
             Instr::Across(fold, _) => format!("ss_across_{}(parts{})", fold.name(), id.0),
+            Instr::Terms(..) => {
+                let names = |term: Vec<InstrId>| term.into_iter().map(|x| self.operand(x, class.wide)).collect();
+                self.layout.add_up(&self.written_out(id).into_iter().map(names).collect::<Vec<_>>())
+            }
             Instr::Result(sum) => self.accumulator("state->", sum),
             Instr::Running(shift, score) => self.raise_shift(shift, &format!("v{}", score.0)),
         };

@@ -1,6 +1,7 @@
 //! How a CPU kernel spreads a row over vector lanes, and the shuffles between its wide and narrow values.
 
 use super::Layout;
+use super::reduction::{in_order, lane_sums};
 use crate::ir::{Fold, Ir};
 use crate::schedule::{Class, Frame, Index, Kernel, Place};
 
@@ -16,6 +17,8 @@ pub(crate) struct CpuLayout {
     packed: usize,
     /// The lanes in 16 bytes, within which shuffles are cheap.
     block: usize,
+    /// The lanes of the widest vector.
+    most: usize,
 }
 
 impl CpuLayout {
@@ -32,9 +35,16 @@ impl CpuLayout {
             && group.is_multiple_of(packed)
             && is_dense(kernel)
         {
-            return Self { frame, lanes: most, group, packed, block };
+            return Self { frame, lanes: most, group, packed, block, most };
         }
-        Self { frame, lanes: frame.width.max(group).next_power_of_two().clamp(block, most), group, packed: 1, block }
+        Self {
+            frame,
+            lanes: frame.width.max(group).next_power_of_two().clamp(block, most),
+            group,
+            packed: 1,
+            block,
+            most,
+        }
     }
 
     pub fn describe(&self) -> String {
@@ -71,7 +81,8 @@ impl CpuLayout {
         )
     }
 
-    /// A function that reduces each head of `count` vectors to one lane, by a tree of shuffles.
+    /// A function that reduces each head of `count` vectors to one lane, by a tree of shuffles. Whatever the
+    /// layout, it joins neighbours, then neighbouring pairs, and so on, as `add_up` does.
     fn reduction(&self, name: &str, fold: Fold, count: usize) -> String {
         let mut text = format!("SS_INLINE nar {name}(const vec *parts) {{\n");
         let mut values: Vec<String> = (0..count).map(|part| format!("parts[{part}]")).collect();
@@ -144,6 +155,14 @@ impl Layout for CpuLayout {
                 chunks - 1
             ),
         ]
+    }
+
+    fn add_up(&self, terms: &[Vec<String>]) -> String {
+        let mut sums = lane_sums(terms, self.most);
+        while sums.len() > 1 {
+            sums = sums.chunks(2).map(in_order).collect();
+        }
+        sums.concat()
     }
 
     fn widen(&self, name: &str, class: Class) -> String {

@@ -61,6 +61,9 @@ trait Layout {
     /// Opens two nested blocks that run for each `vec` `k`, of the head `h`, the `g`th of its group, with `n` columns
     /// from `d`. For `registers`, the loop is unrolled if it can be, so that arrays indexed by `k` need no memory.
     fn open_wide(&self, registers: bool) -> [String; 2];
+    /// The sum of these terms, in the order in which this target reduces across a head of as many columns. A term is a
+    /// value, or two that are multiplied.
+    fn add_up(&self, terms: &[Vec<String>]) -> String;
     /// A narrow value as an operand of a wide one.
     fn widen(&self, name: &str, class: Class) -> String;
     /// Whether consecutive elements at this place can move as one `vec`.

@@ -18,6 +18,24 @@ pub(super) fn fold_of(reduction: Reduction) -> Fold {
     }
 }
 
+/// What each of `lanes` lanes holds once it has added up every `lanes`th term. Lanes that have none are left out.
+pub(super) fn lane_sums(terms: &[Vec<String>], lanes: usize) -> Vec<String> {
+    let add = |so_far: String, term: &Vec<String>| match &term[..] {
+        [a, b] => format!("ss_fma({a}, {b}, {so_far})"),
+        _ => format!("ss_add({so_far}, {})", term[0]),
+    };
+    let lane = |(lane, first): (usize, &Vec<String>)| {
+        let first = if first.len() == 2 { format!("ss_mul({})", first.join(", ")) } else { first[0].clone() };
+        terms[lane..].iter().step_by(lanes).skip(1).fold(first, add)
+    };
+    terms.iter().take(lanes).enumerate().map(lane).collect()
+}
+
+/// The sum of some values, from left to right.
+pub(super) fn in_order<'a>(values: impl IntoIterator<Item = &'a String>) -> String {
+    values.into_iter().cloned().reduce(|sum, next| format!("ss_add({sum}, {next})")).unwrap_or_default()
+}
+
 impl<'a> Printer<'a> {
     pub(super) fn live_accumulators(&self) -> impl Iterator<Item = usize> + use<'a> {
         let kernel = self.kernel;
@@ -119,6 +137,14 @@ impl<'a> Printer<'a> {
             Instr::Binary(Binary::Mul, a, b) if fold == Fold::Sum => vec![a, b],
             _ => vec![value],
         }
+    }
+
+    /// The [`Self::terms`] of each term of a sum that is written out.
+    pub(super) fn written_out(&self, sum: InstrId) -> Vec<Vec<InstrId>> {
+        let Instr::Terms(count, earlier, last) = self.kernel[sum].instr else { unreachable!("this is no sum") };
+        let mut terms = if count == 2 { vec![self.terms(Fold::Sum, earlier)] } else { self.written_out(earlier) };
+        terms.push(self.terms(Fold::Sum, last));
+        terms
     }
 
     pub(super) fn fold_in(&self, fold: Fold, so_far: &str, value: InstrId, wide: bool) -> String {

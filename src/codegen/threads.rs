@@ -4,6 +4,7 @@
 //! narrow; heads; items.
 
 use super::Layout;
+use super::reduction::{in_order, lane_sums};
 use crate::ir::Ir;
 use crate::schedule::{Class, Frame, Kernel, Place};
 
@@ -21,6 +22,8 @@ pub(crate) struct CudaLayout {
     pub(super) threads: usize,
     /// Threads that share a head's edges.
     pub(super) walkers: usize,
+    /// The bytes of a number.
+    size: usize,
 }
 
 impl CudaLayout {
@@ -28,9 +31,7 @@ impl CudaLayout {
 
     pub fn new(ir: &Ir, kernel: &Kernel) -> Self {
         let (frame, size, is_sweep) = (kernel.frame(), ir.declared.real.size(), kernel.walks_groups(ir));
-        let most = 16 / size;
-        let lanes =
-            [4, 2, 1].into_iter().find(|lanes| *lanes <= most && frame.width.is_multiple_of(*lanes)).unwrap_or(1);
+        let (lanes, reducers) = reducing(frame.width, size);
         let vectors = frame.width / lanes;
         // Warps that shared a head would each ask for its narrow values, and for the sector in which they meet. But
         // several narrow heads are best loaded as one run.
@@ -38,8 +39,7 @@ impl CudaLayout {
         let narrowest = if frame.heads == 1 { 16 } else { WARP + 1 };
         let threads =
             if kernel.reduces_across() || would_straddle && (narrowest..=MAX_HELD * WARP).contains(&frame.width) {
-                // Unless a head is narrow, its threads ask for whole sectors.
-                power_of_two(vectors, if frame.width * size >= 2 * SECTOR { SECTOR / (lanes * size) } else { 1 })
+                reducers
             } else if is_sweep && frame.heads * vectors > WARP && vectors.is_multiple_of(4) {
                 // Each warp of an item repeats its row numbers and its narrow arithmetic, so a wide item takes half.
                 vectors / 2
@@ -52,7 +52,7 @@ impl CudaLayout {
             Some(_) if !is_sweep && frame.heads * threads <= 2 => 16 / threads,
             _ => 1,
         };
-        Self { frame, lanes, threads, walkers }
+        Self { frame, lanes, threads, walkers, size }
     }
 
     pub(super) fn threads_per_item(&self) -> usize {
@@ -63,6 +63,13 @@ impl CudaLayout {
         let walkers = if self.walkers > 1 { format!(", {} over neighbours", self.walkers) } else { String::new() };
         format!("{} threads a row{walkers}, each {} x {} columns", self.threads_per_item(), self.chunks(), self.lanes)
     }
+}
+
+/// The columns in one load of a head of this width, and its threads in a kernel that reduces across it.
+fn reducing(width: usize, size: usize) -> (usize, usize) {
+    let lanes = [4, 2, 1].into_iter().find(|lanes| lanes * size <= 16 && width.is_multiple_of(*lanes)).unwrap_or(1);
+    // Unless a head is narrow, its threads ask for whole sectors.
+    (lanes, power_of_two(width / lanes, if width * size >= 2 * SECTOR { SECTOR / (lanes * size) } else { 1 }))
 }
 
 /// The threads for a head, as shuffles need them: the most that leave few lanes idle, but with two vectors each if it
@@ -105,6 +112,16 @@ impl Layout for CudaLayout {
             ),
             if chunks * threads * lanes == width { "{".into() } else { format!("if (d < {width}) {{") },
         ]
+    }
+
+    /// As `ss_across_sum`: each thread's lanes in order, and then the threads, the furthest apart first.
+    fn add_up(&self, terms: &[Vec<String>]) -> String {
+        let (lanes, threads) = reducing(terms.len(), self.size);
+        let mut sums: Vec<String> = lane_sums(terms, lanes * threads).chunks(lanes).map(in_order).collect();
+        for step in (0..threads.ilog2()).rev().map(|level| 1 << level) {
+            sums = (0..sums.len().min(step)).map(|thread| in_order(sums[thread..].iter().step_by(step))).collect();
+        }
+        sums.concat()
     }
 
     fn widen(&self, name: &str, _: Class) -> String {

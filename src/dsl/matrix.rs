@@ -38,6 +38,15 @@ impl<'t> Value<'t> {
         if product.dtype().is_half() { product.cast(product.dtype()) } else { product }
     }
 
+    /// The same sum or difference of rows at an edge's ends, with leave to multiply its terms apart.
+    ///
+    /// `(u.get(x) - v.get(x)).separable().matmul(w)` multiplies once a vertex, not once an edge. Its error is then a
+    /// rounding of `x`, not of the difference, so it does not suit rows with a large common part, such as coordinates.
+    #[track_caller]
+    pub fn separable(self) -> Self {
+        self.apply(Op::Separable, None)
+    }
+
     /// A dense layer from the last axis to `width` features, with PyTorch's `weight` and `bias` under `p`.
     #[track_caller]
     pub fn linear(self, p: Scope<'t>, width: usize) -> Self {

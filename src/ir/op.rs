@@ -60,6 +60,8 @@ pub(crate) enum Op {
 
     /// The operand, with no gradient.
     Detach,
+    /// The operand, a sum or difference over which a matmul may be distributed.
+    Separable,
     /// The operand, kept apart from all rewriting so that it can be differentiated against.
     Anchor(u32),
     /// The gradient of the first operand, one shared number, with respect to the second.

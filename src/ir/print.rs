@@ -49,6 +49,7 @@ impl Ir {
             #[cfg(feature = "mpi")]
             Op::Exchange(exchange) => exchange.name(),
             Op::Detach => "detach".into(),
+            Op::Separable => "separable".into(),
             Op::Anchor(_) => "anchor".into(),
             Op::Grad => "grad".into(),
         }

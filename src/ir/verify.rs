@@ -37,7 +37,7 @@ pub(crate) fn infer(ir: &Ir, op: Op, args: &[NodeId], given: Option<Type>) -> Op
         (Op::Degree(map), []) => Some(Type { set: sets.map(map).to, shape: Shape::ONE }),
         (Op::Keep { .. }, []) => given,
 
-        (Op::Unary(_) | Op::Cast(_) | Op::Detach | Op::Anchor(_), &[x]) => Some(x),
+        (Op::Unary(_) | Op::Cast(_) | Op::Detach | Op::Separable | Op::Anchor(_), &[x]) => Some(x),
         (Op::Binary(_), &[a, b]) => broadcast(a, b),
         (Op::Select, &[condition, a, b]) => broadcast(condition, a).and_then(|ty| broadcast(ty, b)),
 

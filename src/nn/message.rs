@@ -94,18 +94,21 @@ impl<'t, F: Fn(Scope<'t>, Value<'t>) -> Value<'t>> GineConv<'t, F> {
 pub struct EdgeConv<'t, F> {
     network: F,
     aggr: Aggregation,
+    separable: bool,
     traced: Traced<'t>,
 }
 
 impl<'t, F: Fn(Scope<'t>, Value<'t>) -> Value<'t>> EdgeConv<'t, F> {
     /// A layer around a network, which is given the scope `nn`. To a normalisation in it, the batch is all edges.
     pub fn new(network: F) -> Self {
-        Self { network, aggr: Aggregation::Max, traced: Traced::default() }
+        Self { network, aggr: Aggregation::Max, separable: false, traced: Traced::default() }
     }
 
     options! {
         /// How messages are combined: by default their maximum.
         aggr: Aggregation;
+        /// Whether `neighbour - own` is [`separable`](Value::separable): faster, but not accurate for coordinates.
+        separable: bool;
     }
 
     /// Declares the parameters under `p`, and applies the layer.
@@ -113,7 +116,11 @@ impl<'t, F: Fn(Scope<'t>, Value<'t>) -> Value<'t>> EdgeConv<'t, F> {
     pub fn apply(self, p: Scope<'t>, g: Edges<'t>, x: impl Ends<'t>) -> Value<'t> {
         let (src, dst) = x.ends();
         g.update(|v| {
-            let message = |u: Neighbor<'t>| (self.network)(p / "nn", concat([v.get(dst), u.get(src) - v.get(dst)], -1));
+            let message = |u: Neighbor<'t>| {
+                let difference = u.get(src) - v.get(dst);
+                let difference = if self.separable { difference.separable() } else { difference };
+                (self.network)(p / "nn", concat([v.get(dst), difference], -1))
+            };
             self.aggr.reduce(v.in_neighbors().map(message))
         })
     }

@@ -1,4 +1,6 @@
 //! Constants, identities, and operators that undo each other.
+//!
+//! All are exact, but for the sign of a zero and for `power`. None reassociates.
 
 use super::Builder;
 use crate::ir::{Binary, NodeId, Op, Type, Unary};
@@ -6,7 +8,7 @@ use crate::ir::{Binary, NodeId, Op, Type, Unary};
 pub(super) fn simplify(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId> {
     let x = args[0];
     match (op, b.head(x)) {
-        (Op::Unary(f), _) if b.number(x).is_some() => fold(b, f.apply(b.number(x)?)),
+        (Op::Unary(f), _) if b.number(x).is_some() => fold(b, f.apply(b.ir.declared.real.round(b.number(x)?))),
         (Op::Unary(Unary::Neg), Some((Op::Unary(Unary::Neg), inner))) => Some(inner),
         (Op::Binary(f), _) => binary(b, f, x, args[1], ty),
         (Op::Select, _) if args[1] == args[2] => Some(args[1]),
@@ -66,6 +68,7 @@ fn binary(b: &mut Builder, f: Binary, x: NodeId, y: NodeId, ty: Type) -> Option<
     }
 }
 
+/// Costs three roundings at most. A partial product lies between 1 and the result, or between 1 and its inverse.
 fn power(b: &mut Builder, x: NodeId, exponent: f64) -> Option<NodeId> {
     match exponent {
         0.0 => Some(b.constant(1.0)),

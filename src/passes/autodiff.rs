@@ -1,6 +1,7 @@
 //! Expands `grad` nodes into ordinary ones, innermost first.
 
 use super::derivatives::pull_back;
+use super::mask::Mask;
 use super::{Builder, Goal, Rewrites, rebuild};
 use crate::ir::{NodeId, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -67,20 +68,25 @@ fn backward(b: &mut Builder, y: NodeId, anchors: &FxHashSet<NodeId>) -> FxHashMa
     let path = between(b, y, anchors);
     let on_path: FxHashSet<NodeId> = path.iter().copied().collect();
     let one = b.constant(1.0);
-    let mut cotangents = FxHashMap::from_iter([(y, b.fit(one, b[y].ty))]);
+    let mut cotangents = FxHashMap::from_iter([(y, (b.fit(one, b[y].ty), Mask::default()))]);
     for &node in path.iter().rev() {
-        let Some(&cotangent) = cotangents.get(&node).filter(|_| b[node].op.has_gradient()) else { continue };
+        let Some((cotangent, mask)) = cotangents.get(&node).filter(|_| b[node].op.has_gradient()).cloned() else {
+            continue;
+        };
         b.origin = b[node].origin;
         b.origin.backward = true;
         for (position, arg) in b[node].args.clone().into_iter().enumerate().filter(|(_, arg)| on_path.contains(arg)) {
-            if let Some(part) = pull_back(b, node, position, cotangent) {
-                let sum = cotangents.get(&arg).map_or(part, |&earlier| b.add(earlier, part));
+            if let Some(part) = pull_back(b, node, position, cotangent, &mask) {
+                let mask = mask.pulled_back(b, node, position);
+                let sum = match cotangents.get(&arg) {
+                    Some((earlier, other)) => (b.add(*earlier, part), mask.either(b, other)),
+                    None => (part, mask),
+                };
                 cotangents.insert(arg, sum);
             }
         }
     }
-    cotangents.retain(|node, _| anchors.contains(node));
-    cotangents
+    cotangents.into_iter().filter(|(node, _)| anchors.contains(node)).map(|(node, (g, _))| (node, g)).collect()
 }
 
 /// The nodes that depend on an anchor and that `y` depends on, in order.

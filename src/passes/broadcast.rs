@@ -1,4 +1,6 @@
 //! Moves broadcasts towards the results, so that work is done on the narrow value.
+//!
+//! Each element is computed as before. Only a sum of copies changes: it is rounded once, as a product.
 
 use super::Builder;
 use crate::ir::{Args, Fold, NodeId, Op, Reduction, Type};

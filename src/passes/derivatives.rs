@@ -1,19 +1,20 @@
 //! Each operator's derivative, as ordinary nodes. A linear operator's is its transpose.
 
 use super::Builder;
+use super::mask::Mask;
 use crate::ir::{Binary, Fold, MapKind, NodeId, Op, Reduction, SetId, Type, Unary};
 
-/// What the cotangent `g` of `node` adds to that of its operand at `position`.
-pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeId) -> Option<NodeId> {
+/// What the cotangent `g` of `node` adds to that of its operand at `position`. `g` is 0 outside `mask`.
+pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeId, mask: &Mask) -> Option<NodeId> {
     let (op, args) = (b[node].op, b[node].args.clone());
     let x = args[position];
     let ty = b[x].ty;
     let part = match op {
-        Op::Unary(f) => unary(b, f, x, node, g)?,
-        Op::Binary(f) => binary(b, f, [args[0], args[1]], position, node, g)?,
+        Op::Unary(f) => unary(b, f, x, node, g, mask)?,
+        Op::Binary(f) => binary(b, f, [args[0], args[1]], position, node, g, mask)?,
         Op::Select if position == 1 => b.select(args[0], g, 0.0),
         Op::Select if position == 2 => b.select(args[0], 0.0, g),
-        Op::Cast(_) | Op::Anchor(_) | Op::Expand => g,
+        Op::Cast(_) | Op::Anchor(_) | Op::Separable | Op::Expand => g,
 
         Op::Reshape => b.node(op, &[g], Some(ty)),
         Op::Transpose(..) => b.node(op, &[g], None),
@@ -41,22 +42,24 @@ pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeI
             let share = b.gather(map, share);
             b.select(is_extreme, share, 0.0)
         }
-        Op::Matmul { map, transposed } => match (position, transposed) {
-            (0, _) => b.node(Op::Matmul { map, transposed: !transposed }, &[g, args[1]], None),
-            (_, false) => b.node(Op::Outer(map), &[args[0], g], None),
-            (_, true) => b.node(Op::Outer(map), &[g, args[0]], None),
-        },
+        Op::Matmul { map, transposed } if position == 0 => {
+            b.node(Op::Matmul { map, transposed: !transposed }, &[g, args[1]], None)
+        }
+        Op::Matmul { map, transposed } => {
+            let rows = mask.apply_to_rows(b, args[0]);
+            b.node(Op::Outer(map), &if transposed { [g, rows] } else { [rows, g] }, None)
+        }
         Op::Outer(map) => b.node(Op::Matmul { map, transposed: position == 0 }, &[args[1 - position], g], None),
         _ => return None,
     };
     Some(unbroadcast(b, part, ty))
 }
 
-fn unary(b: &mut Builder, f: Unary, x: NodeId, y: NodeId, g: NodeId) -> Option<NodeId> {
+fn unary(b: &mut Builder, f: Unary, x: NodeId, y: NodeId, g: NodeId, mask: &Mask) -> Option<NodeId> {
     let slope = match f {
         Unary::Sign | Unary::Floor => return None,
         Unary::Neg => return Some(b.unary(Unary::Neg, g)),
-        Unary::Ln => return Some(b.div(g, x)),
+        Unary::Ln => return Some(over(b, g, x, mask)),
         Unary::Relu => {
             // The result is tested, since it is what the next matmul keeps anyway.
             let positive = b.binary(Binary::Lt, 0.0, y);
@@ -91,20 +94,28 @@ fn unary(b: &mut Builder, f: Unary, x: NodeId, y: NodeId, g: NodeId) -> Option<N
             b.mul(bell, std::f64::consts::FRAC_2_SQRT_PI)
         }
     };
-    Some(b.mul(g, slope))
+    Some(times(b, g, slope, mask))
 }
 
-fn binary(b: &mut Builder, f: Binary, args: [NodeId; 2], position: usize, y: NodeId, g: NodeId) -> Option<NodeId> {
+fn binary(
+    b: &mut Builder,
+    f: Binary,
+    args: [NodeId; 2],
+    position: usize,
+    y: NodeId,
+    g: NodeId,
+    mask: &Mask,
+) -> Option<NodeId> {
     let (x, other) = (args[position], args[1 - position]);
     Some(match (f, position) {
         (Binary::Add, _) | (Binary::Sub, 0) => g,
         (Binary::Sub, _) => b.unary(Unary::Neg, g),
-        (Binary::Mul, _) => b.mul(g, other),
-        (Binary::Div, 0) => b.div(g, other),
+        (Binary::Mul, _) => times(b, g, other, mask),
+        (Binary::Div, 0) => over(b, g, other, mask),
         (Binary::Div, _) => {
             // Written with the quotient, this is attention's `dot(out, d_out)`.
-            let scaled = b.div(g, x);
-            let product = b.mul(scaled, y);
+            let scaled = over(b, g, x, mask);
+            let product = times(b, scaled, y, mask);
             let sum = unbroadcast(b, product, b[x].ty);
             b.unary(Unary::Neg, sum)
         }
@@ -114,13 +125,13 @@ fn binary(b: &mut Builder, f: Binary, args: [NodeId; 2], position: usize, y: Nod
             let lowered = b.select(other, lowered, 0.0);
             let power = b.binary(Binary::Pow, x, lowered);
             let slope = b.mul(power, other);
-            b.mul(g, slope)
+            times(b, g, slope, mask)
         }
         (Binary::Pow, _) => {
             let base = b.select(other, other, 1.0);
             let logarithm = b.unary(Unary::Ln, base);
             let slope = b.mul(y, logarithm);
-            b.mul(g, slope)
+            times(b, g, slope, mask)
         }
         (Binary::Max | Binary::Min, _) => {
             let loses = if f == Binary::Max { b.binary(Binary::Lt, x, other) } else { b.binary(Binary::Lt, other, x) };
@@ -130,6 +141,17 @@ fn binary(b: &mut Builder, f: Binary, args: [NodeId; 2], position: usize, y: Nod
         }
         (Binary::Lt | Binary::Le | Binary::Eq | Binary::Ne, _) => return None,
     })
+}
+
+/// The slope is masked, not the product, which a sum then rounds as it would with no mask.
+fn times(b: &mut Builder, g: NodeId, slope: NodeId, mask: &Mask) -> NodeId {
+    let slope = mask.apply(b, slope);
+    b.mul(g, slope)
+}
+
+fn over(b: &mut Builder, g: NodeId, divisor: NodeId, mask: &Mask) -> NodeId {
+    let quotient = b.div(g, divisor);
+    if b.number(divisor).is_some_and(f64::is_normal) { quotient } else { mask.apply(b, quotient) }
 }
 
 /// `g` divided among `ties`, of which an empty group has none.

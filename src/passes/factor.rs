@@ -1,10 +1,10 @@
-//! Moves work out of an aggregate: factors of its own end, and changes of shape.
+//! Moves work out of an aggregate: changes of shape and sign, and a softmax's total.
+//!
+//! These keep every term as it is, and at most add the terms in another order. Other factors stay inside, even those of
+//! the aggregate's own end: in `sum(e / dst z)`, the sum of `e` alone may overflow.
 
-use super::Builder;
-use crate::ir::{Binary, End, Fold, MapId, MapKind, NodeId, Op, Reduction, Type, Unary};
-
-/// How deep a product is searched for factors.
-const MAX_DEPTH: u32 = 6;
+use super::{Builder, softmax};
+use crate::ir::{End, Fold, MapId, MapKind, NodeId, Op, Reduction, Type, Unary};
 
 pub(super) fn factor(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId> {
     let Op::Aggregate(Reduction::Fold(fold), map) = op else { return None };
@@ -27,65 +27,23 @@ pub(super) fn factor(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Opti
             Some(b.node(across, &[reduced], None))
         }
         _ if fold != Fold::Sum => None,
-        _ => match b.kind(map) {
-            MapKind::All(_) if b[e].op != Op::Expand => total_by_vertex(b, map, e),
-            _ => own_factors(b, map, e),
-        },
+        (Op::Expand, y) if b.is_shared(y) => Some(copies(b, map, y)),
+        (Op::Gather(same), y) if same == map => Some(copies(b, map, y)),
+        _ if matches!(b.kind(map), MapKind::All(_)) => total_by_vertex(b, map, e),
+        (Op::Unary(Unary::Neg), inner) => {
+            let sum = b.sum_by(map, inner);
+            Some(b.unary(Unary::Neg, sum))
+        }
+        _ => softmax::divide_last(b, map, e),
     }
 }
 
-/// sum(e * dst y / dst z)  ->  sum(e) * y / z
-fn own_factors(b: &mut Builder, map: MapId, e: NodeId) -> Option<NodeId> {
-    let mut own = Vec::new();
-    let rest = split(b, map, e, Binary::Mul, MAX_DEPTH, &mut own);
-    if own.is_empty() {
-        return None;
-    }
-    let sum = match rest {
-        Some(rest) => b.sum_by(map, rest),
-        None => b.node(Op::Degree(map), &[], None),
-    };
-    // Constants go first, and a quotient last, where its derivative can use the result.
-    own.sort_by_key(|&(f, y)| (f == Binary::Div, b.number(y).is_none()));
-    Some(own.into_iter().fold(sum, |sum, (f, y)| {
-        // An empty sum must stay 0, even where the factor is infinite or the divisor 0.
-        let y = if b.number(y).is_some_and(f64::is_normal) { y } else { b.where_reached(map, y, 1.0) };
-        b.binary(f, sum, y)
-    }))
-}
-
-/// Moves the factors of `e` that are constant within a group to `own`, and returns the product of the others.
-fn split(
-    b: &mut Builder,
-    map: MapId,
-    e: NodeId,
-    f: Binary,
-    depth: u32,
-    own: &mut Vec<(Binary, NodeId)>,
-) -> Option<NodeId> {
-    let factor = match b.head(e) {
-        _ if b.is_shared(e) => e,
-        Some((Op::Gather(same), y)) if same == map => y,
-        Some((Op::Expand, y)) if b.is_shared(y) => y,
-        Some((Op::Unary(Unary::Neg), inner)) if depth > 0 => {
-            own.push((f, b.constant(-1.0)));
-            return split(b, map, inner, f, depth - 1, own);
-        }
-        Some((Op::Binary(inner @ (Binary::Mul | Binary::Div)), left)) if depth > 0 => {
-            let (right, found) = (b[e].args[1], own.len());
-            let right_role = if (inner == Binary::Div) == (f == Binary::Div) { Binary::Mul } else { Binary::Div };
-            let rest = (split(b, map, left, f, depth - 1, own), split(b, map, right, right_role, depth - 1, own));
-            return match rest {
-                _ if own.len() == found => Some(e),
-                (Some(left), Some(right)) => Some(b.binary(inner, left, right)),
-                (None, Some(right)) if inner == Binary::Div => Some(b.div(1.0, right)),
-                (left, right) => left.or(right),
-            };
-        }
-        _ => return Some(e),
-    };
-    own.push((f, factor));
-    None
+/// sum(dst y)  ->  degree * y: the same number, rounded once.
+fn copies(b: &mut Builder, map: MapId, y: NodeId) -> NodeId {
+    let degree = b.node(Op::Degree(map), &[], None);
+    // An empty sum must stay 0, even where `y` is infinite.
+    let y = if b.number(y).is_some_and(f64::is_normal) { y } else { b.where_reached(map, y, 1.0) };
+    b.mul(degree, y)
 }
 
 /// total(e)  ->  total(sum_dst e), for a gradient that is recomputed from vertices: it joins a sweep that runs anyway.

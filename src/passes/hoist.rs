@@ -1,5 +1,7 @@
 //! f(src x)  ->  src f(x): work on one end alone is done once a vertex, not once an edge.
 //!
+//! It is the same work on the same numbers, so values keep their bits. A gradient is summed before its slope is applied.
+//!
 //! `f` then also runs on vertices that no edge reads. Their values go unread, but their gradient of 0 could meet an
 //! infinite slope and come out as NaN. So where a gradient is still to be taken, operands are masked by degree.
 
@@ -75,7 +77,7 @@ fn keeps_zero_gradients(b: &Builder, op: Op, args: &[NodeId]) -> bool {
 }
 
 /// src (s x)  ->  src s * src x, for a number `s` a row and an `x` that is stored anyway. One small load an edge is
-/// cheaper than a pass that copies `x`.
+/// cheaper than a pass that copies `x`, and gives the same bits.
 fn lower_scale(b: &mut Builder, map: MapId, product: NodeId) -> Option<NodeId> {
     let args = b[product].args.clone();
     let is_end = matches!(b.kind(map), MapKind::End(..));

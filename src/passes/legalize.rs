@@ -11,7 +11,7 @@ pub(super) fn legalize(source: &Goal, dtypes: &[DType], rewrites: Rewrites) -> G
     let mut builder = Builder::new(&source.ir, rewrites);
     builder.is_last = true;
     let results = rebuild(source, &mut builder, |b, visit| match source.ir[visit.id].op {
-        Op::Anchor(_) | Op::Detach => visit.args[0],
+        Op::Anchor(_) | Op::Detach | Op::Separable => visit.args[0],
         _ => visit.copy(b),
     });
     // No rewrite runs from here on, so nothing undoes these steps or makes a node that escapes them.

@@ -1,4 +1,7 @@
-//! Takes matmuls off the edges: they distribute over sums and concatenations.
+//! Takes matmuls off the edges: they distribute over concatenations and aggregates.
+//!
+//! Both add up the same products in another order. They do not distribute over the sum or difference of two rows, which
+//! may be exact and far smaller than either, unless the user has called it `separable`.
 
 use super::Builder;
 use super::algebra::pieces;
@@ -13,30 +16,36 @@ pub(super) fn commute(b: &mut Builder, op: Op, args: &[NodeId], _: Type) -> Opti
             split(b, args[0], args[1], transposed)
         }
         Op::Aggregate(Reduction::SUM, map) if matches!(b.kind(map), MapKind::End(..)) => {
-            has_matmul(b, args[0], MAX_DEPTH).then(|| sum_first(b, map, args[0], None))
+            has_matmul(b, args[0], MAX_DEPTH).then(|| sum_first(b, map, args[0], &[]))
         }
         _ => None,
     }
 }
 
-/// (src a ++ dst b) W  ->  (src a) W1 + (dst b) W2, and (src a - dst b) W likewise. Each part is then hoisted.
+/// (src a ++ dst b) W  ->  (src a) W1 + (dst b) W2, and a separable (src a - dst b) W likewise. Each part is then hoisted.
 fn split(b: &mut Builder, x: NodeId, matrix: NodeId, transposed: bool) -> Option<NodeId> {
     match b[x].op {
         Op::Concat(axis) if usize::from(axis) + 1 == b.shape(x).rank() => {
             let pieces: Vec<_> = pieces(b, x, axis).collect();
-            pieces.iter().find(|(piece, ..)| is_sum_of_ends(b, *piece, MAX_DEPTH))?;
+            pieces.iter().find(|&&(piece, ..)| b.end_gather(piece).is_some() || separable(b, piece).is_some())?;
             pieces.into_iter().fold(None, |sum, (piece, begin, end)| {
                 let part = b.slice(matrix, u8::from(transposed), begin, end - begin);
                 let product = b.matmul(piece, part, transposed);
                 Some(sum.map_or(product, |sum| b.add(sum, product)))
             })
         }
-        Op::Binary(f) if is_sum_of_ends(b, x, MAX_DEPTH) => {
-            let [left, right] = [b[x].args[0], b[x].args[1]].map(|term| b.matmul(term, matrix, transposed));
-            Some(b.binary(f, left, right))
-        }
-        _ => None,
+        _ => separable(b, x).map(|sum| distribute(b, sum, matrix, transposed)),
     }
+}
+
+fn distribute(b: &mut Builder, x: NodeId, matrix: NodeId, transposed: bool) -> NodeId {
+    let Op::Binary(f) = b[x].op else { return b.matmul(x, matrix, transposed) };
+    let [left, right] = [b[x].args[0], b[x].args[1]].map(|term| distribute(b, term, matrix, transposed));
+    b.binary(f, left, right)
+}
+
+fn separable(b: &Builder, x: NodeId) -> Option<NodeId> {
+    b.head(x).filter(|&(op, sum)| op == Op::Separable && is_sum_of_ends(b, sum, MAX_DEPTH)).map(|(_, sum)| sum)
 }
 
 fn is_sum_of_ends(b: &Builder, x: NodeId, depth: u32) -> bool {
@@ -54,7 +63,8 @@ fn has_matmul(b: &Builder, e: NodeId, depth: u32) -> bool {
         _ if b.is_shared(e) => false,
         Op::Matmul { .. } => true,
         _ if depth == 0 => false,
-        Op::Binary(Binary::Add | Binary::Sub) => {
+        // A term that is a product is rounded at its own size already. Still, the user's own difference stays whole.
+        Op::Binary(f @ (Binary::Add | Binary::Sub)) if f == Binary::Add || b.origin.backward => {
             b[e].args.iter().any(|&term| b[term].ty == b[e].ty && has_matmul(b, term, depth - 1))
         }
         _ => weighted(b, e).is_some_and(|(term, _)| has_matmul(b, term, depth - 1)),
@@ -74,8 +84,10 @@ fn weighted(b: &Builder, e: NodeId) -> Option<(NodeId, (Binary, NodeId))> {
 }
 
 /// sum(weight * (e W + c))  ->  sum(weight * e) W + sum(weight * c)
-fn sum_first(b: &mut Builder, map: MapId, e: NodeId, weight: Option<NodeId>) -> NodeId {
-    let weigh = |b: &mut Builder, x: NodeId| weight.map_or(x, |weight| b.mul(x, weight));
+///
+/// The weights, outermost first, are applied one by one as they were written: their own product might overflow.
+fn sum_first(b: &mut Builder, map: MapId, e: NodeId, weights: &[(Binary, NodeId)]) -> NodeId {
+    let weigh = |b: &mut Builder, x: NodeId| weights.iter().rfold(x, |x, &(f, weight)| b.binary(f, x, weight));
     let (op, args) = (b[e].op, b[e].args.clone());
     match op {
         _ if !has_matmul(b, e, MAX_DEPTH) => {
@@ -98,14 +110,12 @@ fn sum_first(b: &mut Builder, map: MapId, e: NodeId, weight: Option<NodeId>) -> 
             b.sum_by(vertex, product)
         }
         Op::Binary(f @ (Binary::Add | Binary::Sub)) => {
-            let [left, right] = [args[0], args[1]].map(|term| sum_first(b, map, term, weight));
+            let [left, right] = [args[0], args[1]].map(|term| sum_first(b, map, term, weights));
             b.binary(f, left, right)
         }
         _ => {
-            let (term, (f, inner)) = weighted(b, e).expect("`has_matmul` found a weighted term");
-            let outer = weight.unwrap_or_else(|| b.constant(1.0));
-            let weight = b.binary(f, outer, inner);
-            sum_first(b, map, term, Some(weight))
+            let (term, weight) = weighted(b, e).expect("`has_matmul` found a weighted term");
+            sum_first(b, map, term, &[weights, &[weight]].concat())
         }
     }
 }

@@ -1,8 +1,11 @@
 //! Autodiff and the rewrites.
 //!
 //! A pass copies the live nodes, in order, through a [`Builder`] that shares equal nodes and applies the rewrites as
-//! each is made. So no pass recurses on the graph. A rewrite may change rounding, but makes no NaN out of a row that
-//! no edge reads, in the values or in their gradients. Nothing here knows a device.
+//! each is made. So no pass recurses on the graph. Nothing here knows a device.
+//!
+//! A rewrite may reassociate sums and matmuls, and says beside it why it keeps digits and range. It takes a difference
+//! that the user wrote before any product, moves no factor of unknown size out of a sum, and makes no NaN out of a row
+//! that no edge reads, in the values or in their gradients.
 
 mod algebra;
 mod autodiff;
@@ -13,8 +16,10 @@ mod factor;
 mod hoist;
 mod legalize;
 mod linear;
+mod mask;
 mod rebuild;
 mod reorder;
+mod softmax;
 #[cfg(feature = "mpi")]
 mod spread;
 
@@ -74,8 +79,9 @@ const RULES: [(Rewrite, Rule); 5] = [
     (Rewrite::Algebra, algebra::simplify),
     (Rewrite::Broadcast, broadcast::sink),
     (Rewrite::Hoist, hoist::hoist),
-    (Rewrite::Factor, factor::factor),
+    // A matmul leaves a weighted sum before the softmax's total does, so that it does not come between the two.
     (Rewrite::Linear, linear::commute),
+    (Rewrite::Factor, factor::factor),
 ];
 
 /// A set of rewrites.

@@ -1,6 +1,9 @@
 //! sum(src x) W  <->  sum(src (x W)): sweeps the narrower side, counting the backward pass.
+//!
+//! This adds up the same products in another order. Weights of the rows keep their order, and no difference is crossed.
 
 use super::rebuild::Visit;
+use super::softmax::is_undivided;
 use super::{Builder, Goal, Rewrite, Rewrites, rebuild};
 use crate::ir::{Args, Binary, Ir, MapKind, NodeId, Op, Reduction};
 
@@ -17,7 +20,9 @@ pub(super) fn reorder(source: &Goal, rewrites: Rewrites) -> Goal {
     let results = rebuild(source, &mut builder, |b, visit| {
         let reordered = match ir[visit.id].op {
             Op::Matmul { .. } => multiply_first(b, ir, &uses, visit),
-            Op::Aggregate(Reduction::SUM, _) => sum_first(b, ir, &uses, visit),
+            // A softmax's sum and its quotient move as one.
+            Op::Aggregate(Reduction::SUM, _) if !is_undivided(ir, visit.id) => sum_first(b, ir, &uses, visit),
+            Op::Binary(Binary::Div) if is_undivided(ir, ir[visit.id].args[0]) => sum_first(b, ir, &uses, visit),
             _ => None,
         };
         reordered.unwrap_or_else(|| visit.copy(b))
@@ -52,9 +57,10 @@ fn sum_first(b: &mut Builder, ir: &Ir, uses: &[u32], visit: &Visit<'_>) -> Optio
     if !alone || ir[product].ty.set != ir[visit.id].ty.set || before * MARGIN >= after {
         return None;
     }
+    let map = path.iter().find_map(|&(node, _)| ir[node].op.map())?;
     let sum = replay(b, ir, visit, &path, x);
     let product = b.matmul(sum, matrix, transposed);
-    Some(b.where_reached(ir[visit.id].op.map()?, product, 0.0))
+    Some(b.where_reached(map, product, 0.0))
 }
 
 /// The elements swept for each edge if the sum comes after the product `x W`, and if it comes before.

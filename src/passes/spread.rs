@@ -38,7 +38,8 @@ pub(crate) fn spread(source: &Goal, vertices: SetId) -> Result<Goal> {
             }
             Op::Aggregate(reduction, map) => spread.aggregate(b, reduction, map, args[0]),
             Op::Degree(map) => spread.degree(b, map),
-            // Not in the forward pass, where a harmless infinite y would turn a rank's empty sum to NaN.
+            // Not in the forward pass, where a harmless infinite y would turn a rank's empty sum to NaN. The ranks' parts
+            // of one sum are no difference of the user's, and a y that follows from the graph is of modest size.
             Op::Binary(Binary::Mul) if b.origin.backward => {
                 let operands = &source.ir[visit.id].args;
                 let fits = |&sum: &usize| uses[operands[sum].index()] == 1 && !varies[operands[1 - sum].index()];

@@ -98,6 +98,9 @@ pub(crate) enum Instr {
     Round(DType, InstrId),
     /// Reduces over the frame's width.
     Across(Fold, InstrId),
+    /// A sum of so many terms, written out: all but the last, which for two is the first, and the last. A target adds
+    /// them in the order of its `Across`, so the sum has the same bits either way.
+    Terms(usize, InstrId, InstrId),
     /// An accumulator's final value.
     Result(usize),
     /// A shift, once it has seen this edge's score.
@@ -116,7 +119,7 @@ impl Instr {
     pub fn args(self) -> SmallVec<[InstrId; 4]> {
         match self {
             Self::Unary(_, x) | Self::Round(_, x) | Self::Across(_, x) | Self::Running(_, x) => smallvec![x],
-            Self::Binary(_, a, b) => smallvec![a, b],
+            Self::Binary(_, a, b) | Self::Terms(_, a, b) => smallvec![a, b],
             Self::Select(_, args) => args.into(),
             _ => smallvec![],
         }

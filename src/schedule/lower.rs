@@ -1,4 +1,7 @@
 //! Builds a kernel's instructions on demand: a node is lowered once for each row and index at which it is needed.
+//!
+//! Invariant: a node has the same bits in every kernel and at every index. A maximum's gradient finds its winner by
+//! them, and a softmax subtracts from a score the same score.
 
 use super::index::{Class, Frame, Index, Indexing, axes};
 use super::kernel::{Accumulator, Domain, Instr, InstrId, Instruction, Kernel, Place, Row, RowId, Stage};
@@ -49,7 +52,7 @@ pub(super) struct Lowering<'a> {
     lowered: FxHashMap<(NodeId, RowId, Index), InstrId>,
     known: FxHashMap<Instr, InstrId>,
     forms: Vec<Form>,
-    shifts: Vec<(NodeId, usize)>,
+    accumulated: Vec<(NodeId, usize)>,
     unrolling: bool,
 }
 
@@ -58,8 +61,8 @@ impl<'a> Lowering<'a> {
         let indexing = Indexing { frame, digits: Vec::new() };
         let (instrs, accumulators, stores, members) = Default::default();
         let kernel = Kernel { domain, indexing, rows: Vec::new(), instrs, accumulators, stores, members };
-        let (lowered, known, forms, shifts) = Default::default();
-        Self { ir, roots, kernel, members: Vec::new(), lowered, known, forms, shifts, unrolling: false }
+        let (lowered, known, forms, accumulated) = Default::default();
+        Self { ir, roots, kernel, members: Vec::new(), lowered, known, forms, accumulated, unrolling: false }
     }
 
     /// This kernel, computing and storing `target` too.
@@ -309,22 +312,38 @@ impl<'a> Lowering<'a> {
         if length == 1 {
             return self.lower(arg, row, first);
         } else if length == self.kernel.frame().width && !self.kernel.indexing.class(first).wide {
-            let value = self.lower(arg, row, Index { per_lane: stride, ..first })?;
+            let value = self.term(fold, arg, row, Index { per_lane: stride, ..first })?;
             return self.push(Instr::Across(fold, value));
-        }
-        // A root's bits must be the same wherever it is used, so it is not added up a second way.
-        let is_second = self.roots.has(node) && self.members.last().is_some_and(|member| member.value() != node);
-        if length > MAX_UNROLLED || self.unrolling || is_second {
+        } else if length > MAX_UNROLLED || self.unrolling {
             return Err(Misfit::Sprawls);
         }
         self.unrolling = true;
-        let mut result = self.lower(arg, row, first)?;
+        let mut result = self.term(fold, arg, row, first)?;
         for step in 1..length {
-            let next = self.lower(arg, row, Index { offset: first.offset + step * stride, ..first })?;
-            result = self.push(Instr::Binary(fold.binary(), result, next))?;
+            let next = self.term(fold, arg, row, Index { offset: first.offset + step * stride, ..first })?;
+            result = self.push(match fold {
+                Fold::Sum => Instr::Terms(step + 1, result, next),
+                _ => Instr::Binary(fold.binary(), result, next),
+            })?;
         }
         self.unrolling = false;
         Ok(result)
+    }
+
+    /// A term of a reduction within a row. A sum takes a product unrounded, so one that another kernel may find stored,
+    /// or behind a choice, is rounded here too.
+    fn term(&mut self, fold: Fold, mut node: NodeId, row: RowId, index: Index) -> Lowered {
+        let (ir, value) = (self.ir, self.lower(node, row, index)?);
+        while ir[node].op == Op::Reshape && !self.roots.has(node) {
+            node = ir[node].args[0];
+        }
+        let is_always_at_hand = ir[node].op == Op::Binary(Binary::Mul) && !self.roots.has(node);
+        match self.kernel[value].instr {
+            Instr::Binary(Binary::Mul, ..) if fold == Fold::Sum && !is_always_at_hand => {
+                self.push(Instr::Round(ir.declared.real, value))
+            }
+            _ => Ok(value),
+        }
     }
 
     fn gather(&mut self, map: MapId, table: NodeId, row: RowId, index: Index) -> Lowered {
@@ -353,13 +372,16 @@ impl<'a> Lowering<'a> {
             all.push(wanted);
             all.len() - 1
         });
-        if reduction == Reduction::Shift {
-            // A shift is not unique, so all its users must see the same accumulator.
-            if self.shifts.iter().any(|&(known, other)| known == node && other != accumulator) {
-                return Err(Misfit::Conflict);
-            }
-            self.shifts.push((node, accumulator));
+        // A shift is not unique, and a target may add up narrow and wide values in different orders.
+        let is_wide = |sum: usize| self.kernel[self.kernel.accumulators[sum].value].class.wide;
+        let differs = |other: usize| match reduction {
+            Reduction::Shift => other != accumulator,
+            _ => reduction == Reduction::SUM && is_wide(other) != is_wide(accumulator),
+        };
+        if self.accumulated.iter().any(|&(known, other)| known == node && differs(other)) {
+            return Err(Misfit::Conflict);
         }
+        self.accumulated.push((node, accumulator));
         Ok(accumulator)
     }
 
@@ -406,7 +428,8 @@ impl<'a> Lowering<'a> {
             (Instr::Unary(Unary::Neg, _) | Instr::Across(Fold::Sum, _), &[Scaled(m)])
             | (Instr::Binary(Binary::Mul | Binary::Div, ..), &[Scaled(m), Free])
             | (Instr::Binary(Binary::Mul, ..), &[Free, Scaled(m)]) => Scaled(m),
-            (Instr::Binary(Binary::Add | Binary::Sub, ..), &[Scaled(m), Scaled(n)])
+            (Instr::Round(dtype, _), &[Scaled(m)]) if dtype == self.ir.declared.real => Scaled(m),
+            (Instr::Binary(Binary::Add | Binary::Sub, ..) | Instr::Terms(..), &[Scaled(m), Scaled(n)])
             | (Instr::Select(..), &[Free, Free, Scaled(m), Scaled(n)])
                 if m == n =>
             {

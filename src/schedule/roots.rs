@@ -2,7 +2,7 @@
 //!
 //! A root reaches memory only if a kernel other than its own needs it.
 
-use crate::ir::{Binary, Fold, Ir, MapKind, NodeId, Op, Reduction, SetId};
+use crate::ir::{Ir, MapKind, NodeId, Op, SetId};
 use rustc_hash::FxHashSet;
 
 /// The most operators in one root, which also bounds the depth of lowering.
@@ -27,7 +27,6 @@ pub(super) enum Reason {
     Broadcast,
     Totalled,
     Reused,
-    Compared,
     Joined,
     TooLarge,
     Misfit,
@@ -47,7 +46,6 @@ impl Reason {
             Self::Broadcast => "all rows read it",
             Self::Totalled => "a total reads it",
             Self::Reused => "it has several uses and is dear to recompute",
-            Self::Compared => "it is compared with its maximum or minimum, and must keep its bits",
             Self::Joined => "its pieces are written side by side",
             Self::TooLarge => "its kernel would be too large",
             Self::Misfit => "its rows are shaped unlike those of its users",
@@ -120,9 +118,6 @@ impl Roots {
             } else if uses[node.index()] > 1 && !roots.is_cheap(ir, node) {
                 roots.mark(node, Reason::Reused);
             }
-        }
-        for node in ir.ids().filter(|node| live[node.index()] && ir[*node].op == Op::Binary(Binary::Eq)) {
-            roots.keep_compared_bits(ir, node);
         }
         roots
     }
@@ -239,21 +234,6 @@ impl Roots {
         let of_edges = read.iter().map(|&read| ir[read].ty).filter(|ty| ir.sets().is_edges(ty.set));
         let widest_of_edges = of_edges.map(|ty| ty.shape.size()).max().unwrap_or(0);
         Some(Cost { loaded: sizes().sum(), widest: sizes().max().unwrap_or(0), widest_of_edges, reduces })
-    }
-
-    /// A sum within a row is added up in an order that depends on its kernel. One that is compared with its own
-    /// maximum is therefore computed once.
-    fn keep_compared_bits(&mut self, ir: &Ir, comparison: NodeId) {
-        let Some((inner, read)) = self.inside(ir, comparison, usize::MAX) else { return };
-        let is_extreme = |&node: &NodeId| matches!(ir[node].op, Op::Reduce(fold, _) | Op::Aggregate(Reduction::Fold(fold), _) if fold != Fold::Sum);
-        #[cfg(feature = "mpi")]
-        let is_extreme = |node: &NodeId| is_extreme(&super::exchange::local(ir, *node));
-        let joined = read.iter().filter(|&&node| matches!(ir[node].op, Op::Concat(_)) || ir[node].op.is_view());
-        let pieces = joined.flat_map(|&node| &ir[node].args).map(|&piece| under(ir, piece, false));
-        if inner.iter().chain(&read).copied().chain(pieces).any(|node| is_extreme(&node)) {
-            let sums = inner.into_iter().filter(|&node| matches!(ir[node].op, Op::Reduce(Fold::Sum, _)));
-            sums.for_each(|sum| self.mark(sum, Reason::Compared));
-        }
     }
 }
 
