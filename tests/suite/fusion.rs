@@ -72,10 +72,15 @@ fn edge_matmuls(plan: &Plan) -> Vec<String> {
 }
 
 #[test]
-fn edge_convolution_multiplies_first_on_the_vertices() {
-    let program = trained(|p, g, x| EdgeConv::new(|p, h| h.linear(p / 0, 32).relu().linear(p / 2, 16)).apply(p, g, x));
-    assert_eq!(edge_matmuls(&program.plan_run("y").unwrap()), ["matmul 32x16"]);
-    assert_eq!(edge_matmuls(&program.plan_step([]).unwrap()), ["matmul 32x16", "matmul 16x32", "outer 16x32"]);
+fn edge_convolution_multiplies_first_on_the_vertices_only_if_allowed() {
+    let [whole, split] = [false, true].map(|allowed| {
+        trained(|p, g, x| {
+            EdgeConv::new(|p, h| h.linear(p / 0, 32).relu().linear(p / 2, 16)).separable(allowed).apply(p, g, x)
+        })
+    });
+    assert_eq!(edge_matmuls(&whole.plan_run("y").unwrap()), ["matmul 64x32", "matmul 32x16"]);
+    assert_eq!(edge_matmuls(&split.plan_run("y").unwrap()), ["matmul 32x16"]);
+    assert_eq!(edge_matmuls(&split.plan_step([]).unwrap()), ["matmul 32x16", "matmul 16x32", "outer 16x32"]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod fusion;
 mod guest;
 mod inputs;
 mod misuse;
+mod numerics;
 mod operators;
 mod sampling;
 mod sparse;
