@@ -1,7 +1,8 @@
 //! The reference in a program's own precision, from which tests learn what rounding can do to each result.
 //!
 //! Every operator rounds to nearest. A draw also moves each inexact result by up to one rounding of the sum of its
-//! terms' magnitudes. The move follows from the numbers alone, so that equal work gives equal bits, as on a device.
+//! terms' magnitudes. Each sum moves on its own, since a rewrite may regroup it. Other moves follow from the numbers
+//! alone, so that equal work gives equal bits, as on a device.
 
 use crate::base::{DType, hash};
 use crate::ir::{Binary, Fold, Ir, NodeId, Op, Reduction, Unary};
@@ -67,13 +68,13 @@ impl Rounding {
             _ => return flat(exact),
         }
         sums.resize(exact.len(), Sum::default());
-        let total = |sum: Sum| {
+        let total = |(at, sum): (usize, Sum)| {
             // Rounding loses no more than the lesser terms, unless the greatest is a product and is rounded itself.
             let most = if matches!(op, Op::Matmul { .. } | Op::Outer(_)) { f64::INFINITY } else { sum.lesser };
             let size = (sum.greatest + sum.lesser).max(sum.partials.sqrt().min(1e3 * sum.lesser));
-            self.moved(real, sum.value, (size * unit(real)).min(most), sum.partials)
+            self.moved(real, sum.value, (size * unit(real)).min(most), (at * ir.nodes.len() + node.index()) as f64)
         };
-        sums.into_iter().map(total).collect()
+        sums.into_iter().enumerate().map(total).collect()
     }
 
     fn unary(self, real: DType, f: Unary, x: f64) -> f64 {

@@ -1,10 +1,11 @@
-//! Moves work out of an aggregate: changes of shape and sign, and a softmax's total.
+//! Moves work out of an aggregate: changes of shape and sign, a softmax's total, and a gate's cotangent.
 //!
-//! These keep every term as it is, and at most add the terms in another order. Other factors stay inside, even those of
-//! the aggregate's own end: in `sum(e / dst z)`, the sum of `e` alone may overflow.
+//! The first two keep every term as it is, and at most add the terms in another order. Other factors stay inside, even
+//! those of the aggregate's own end: in `sum(e / dst z)`, the sum of `e` alone may overflow.
 
+use super::product::{factors, without};
 use super::{Builder, softmax};
-use crate::ir::{End, Fold, MapId, MapKind, NodeId, Op, Reduction, Type, Unary};
+use crate::ir::{Binary, End, Fold, MapId, MapKind, NodeId, Op, Reduction, Type, Unary};
 
 pub(super) fn factor(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId> {
     let Op::Aggregate(Reduction::Fold(fold), map) = op else { return None };
@@ -34,6 +35,7 @@ pub(super) fn factor(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Opti
             let sum = b.sum_by(map, inner);
             Some(b.unary(Unary::Neg, sum))
         }
+        _ if b.origin.backward => gate_first(b, map, e),
         _ => softmax::divide_last(b, map, e),
     }
 }
@@ -46,7 +48,30 @@ fn copies(b: &mut Builder, map: MapId, y: NodeId) -> NodeId {
     b.mul(degree, y)
 }
 
+/// sum(dst g * e * slope)  ->  sum(e * slope) * g, for a gate's slope: the sum then joins the forward sweep.
+///
+/// The slope is at most 1, so no term is larger than `e`, which the forward pass adds up as well.
+fn gate_first(b: &mut Builder, map: MapId, e: NodeId) -> Option<NodeId> {
+    let all = factors(&b.ir, e);
+    let unbounded: Vec<_> = all.iter().filter(|&&(role, x)| role == Binary::Div || !is_gate(b, x)).collect();
+    let [&(Binary::Mul, first), &(Binary::Mul, second)] = unbounded[..] else { return None };
+    let own = [first, second].into_iter().find(|&x| b[x].op == Op::Gather(map))?;
+    if all.len() == 2 || first == second {
+        return None;
+    }
+    let terms = without(b, e, &[(Binary::Mul, own)])?;
+    let (sum, g) = (b.sum_by(map, terms), b.where_reached(map, b[own].args[0], 1.0));
+    Some(b.mul(sum, g))
+}
+
+/// Whether `x` is a sigmoid, or 1 less one.
+fn is_gate(b: &Builder, x: NodeId) -> bool {
+    let is_rest = b[x].op == Op::Binary(Binary::Sub) && b.number(b[x].args[0]) == Some(1.0);
+    b[if is_rest { b[x].args[1] } else { x }].op == Op::Unary(Unary::Sigmoid)
+}
+
 /// total(e)  ->  total(sum_dst e), for a gradient that is recomputed from vertices: it joins a sweep that runs anyway.
+/// The terms are the same, in another order.
 fn total_by_vertex(b: &mut Builder, all: MapId, e: NodeId) -> Option<NodeId> {
     let edges = b.ir.sets().map(all).from;
     if !b.origin.backward || !b.ir.sets().is_edges(edges) {

@@ -4,8 +4,8 @@
 //! each is made. So no pass recurses on the graph. Nothing here knows a device.
 //!
 //! A rewrite may reassociate sums and matmuls, and says beside it why it keeps digits and range. It takes a difference
-//! that the user wrote before any product, moves no factor of unknown size out of a sum, and makes no NaN out of a row
-//! that no edge reads, in the values or in their gradients.
+//! that the user wrote before any product, multiplies no values of unknown size in a new order, and makes no NaN out of
+//! a row that no edge reads, in the values or in their gradients.
 
 mod algebra;
 mod autodiff;
@@ -17,6 +17,7 @@ mod hoist;
 mod legalize;
 mod linear;
 mod mask;
+mod product;
 mod rebuild;
 mod reorder;
 mod softmax;

@@ -5,23 +5,19 @@
 //!
 //! Digits: the gradient of a score is `p * (dot(g, message) - dot(g, mean))`. Where one weight is 1, the two must cancel
 //! exactly. They do, because the mean is then that message bit for bit: only a mask joins `p`, and nothing comes
-//! between the sum and its quotient.
+//! between the sum and its quotient. A shift that is added costs one rounding of `s - m`.
 
 use super::Builder;
+use super::product::{Factor, factors, without};
 use crate::ir::{Binary, Ir, MapId, NodeId, Op, Reduction, Unary};
 
-/// How deep a product is searched for factors.
-const MAX_DEPTH: u32 = 6;
-
-/// An operand of a product, which multiplies it or divides it.
-type Factor = (Binary, NodeId);
-
+/// Not for a backward sum, which finds `z` ready, and whose terms must keep the bits that they have elsewhere.
 pub(super) fn divide_last(b: &mut Builder, map: MapId, e: NodeId) -> Option<NodeId> {
-    // A gradient finds `z` ready, and its terms must keep the bits that they have elsewhere.
-    if b.origin.backward {
+    // In a second derivative, small terms would be added to large ones before those cancel.
+    if b.pending > 1 {
         return None;
     }
-    let all = factors(&b.ir, (Binary::Mul, e), MAX_DEPTH);
+    let all = factors(&b.ir, e);
     let (divisor, total, p) = all.iter().filter(|(role, _)| *role == Binary::Div).find_map(|&(_, divisor)| {
         let (_, total) = b.head(divisor).filter(|(op, _)| *op == Op::Gather(map))?;
         let (_, p) = b.head(unless_zero(b, total)).filter(|(op, _)| *op == Op::Aggregate(Reduction::SUM, map))?;
@@ -40,7 +36,7 @@ pub(super) fn divide_last(b: &mut Builder, map: MapId, e: NodeId) -> Option<Node
 
     let (p, total) = shifted(b, map, p, total);
     let weight = masks.into_iter().fold(p, |weight, mask| b.mul(weight, mask));
-    let term = without(b, (Binary::Mul, e), MAX_DEPTH, &taken).map_or(weight, |message| b.mul(weight, message));
+    let term = without(b, e, &taken).map_or(weight, |message| b.mul(weight, message));
     let sum = b.sum_by(map, term);
     let mean = b.div(sum, total);
     Some(scales.into_iter().fold(mean, |mean, scale| b.mul(mean, scale)))
@@ -49,7 +45,7 @@ pub(super) fn divide_last(b: &mut Builder, map: MapId, e: NodeId) -> Option<Node
 /// Whether this is a sum that [`divide_last`] made, which must stay beside its quotient.
 pub(super) fn is_undivided(ir: &Ir, sum: NodeId) -> bool {
     matches!(ir[sum].op, Op::Aggregate(Reduction::SUM, _))
-        && factors(ir, (Binary::Mul, ir[sum].args[0]), MAX_DEPTH).iter().any(|factor| is_shifted(ir, factor.1))
+        && factors(ir, ir[sum].args[0]).iter().any(|factor| is_shifted(ir, factor.1))
 }
 
 fn is_shifted(ir: &Ir, p: NodeId) -> bool {
@@ -89,31 +85,5 @@ fn unless_zero(b: &Builder, x: NodeId) -> NodeId {
             z
         }
         _ => x,
-    }
-}
-
-/// The operator and the two sides of a product or quotient.
-fn sides(ir: &Ir, (role, x): Factor, depth: u32) -> Option<(Binary, [Factor; 2])> {
-    let Op::Binary(f @ (Binary::Mul | Binary::Div)) = ir[x].op else { return None };
-    let right = if f == role { Binary::Mul } else { Binary::Div };
-    (depth > 0).then(|| (f, [(role, ir[x].args[0]), (right, ir[x].args[1])]))
-}
-
-fn factors(ir: &Ir, product: Factor, depth: u32) -> Vec<Factor> {
-    match sides(ir, product, depth) {
-        Some((_, sides)) => sides.into_iter().flat_map(|side| factors(ir, side, depth - 1)).collect(),
-        None => vec![product],
-    }
-}
-
-/// The product of the factors that are not `taken`, in the order in which it was written.
-fn without(b: &mut Builder, product: Factor, depth: u32, taken: &[Factor]) -> Option<NodeId> {
-    let Some((f, sides)) = sides(&b.ir, product, depth) else {
-        return (!taken.contains(&product)).then_some(product.1);
-    };
-    match sides.map(|side| without(b, side, depth - 1, taken)) {
-        [Some(left), Some(right)] => Some(b.binary(f, left, right)),
-        [None, Some(right)] if f == Binary::Div => Some(b.div(1.0, right)),
-        [left, right] => left.or(right),
     }
 }

@@ -77,13 +77,13 @@ impl Judge {
     }
 }
 
-/// One rounding of `x` as it is stored.
+/// One rounding of `x` as it is stored. Arithmetic promises no digits below its least normal number.
 fn rounding(dtype: DType, x: f64) -> f64 {
     let (digits, least) = match dtype {
-        DType::F16 => (11, -14),
-        DType::BF16 => (8, -126),
-        DType::F32 => (24, -126),
-        _ => (53, -1021),
+        DType::F16 => (11, 2f64.powi(-25)),
+        DType::BF16 => (8, f32::MIN_POSITIVE.into()),
+        DType::F32 => (24, f32::MIN_POSITIVE.into()),
+        _ => (53, f64::MIN_POSITIVE),
     };
-    x.abs().max(2f64.powi(least)) * 2f64.powi(-digits)
+    (x.abs() * 2f64.powi(-digits)).max(least)
 }

@@ -312,6 +312,7 @@ impl<'t> Builder<'t> {
             5 => x.maximum(y),
             6 => x.lt(y).select(x, y * 2.0),
             7 => (x.square() + 1.0).pow(y.tanh()),
+            8 => x.sigmoid() * y,
             _ => x * y,
         }
     }

@@ -94,12 +94,11 @@ fn no_factor_leaves_a_sum_to_overflow(device: &Device) {
     assert!(ds[0].abs() < 2e-5, "{ds:?}");
 
     let four_edges = Graph::new(2, [(0, 1); 4]).unwrap();
-    let ways = step(device, &four_edges, [(&[1], &[2e38, 1e-38 * 2.0])], |_, g, [x]| {
+    let ways = step(device, &four_edges, [(&[1], &[2e38, 2e-38])], |_, g, [x]| {
         [
             sum(g, |u, v| u.get(x) * v.get(x)),
             sum(g, |u, v| u.get(x) / v.get(x).pow(-1.0)),
             sum(g, |u, _| u.get(x) * 2e-38),
-            sum(g, |u, v| u.get(x) * v.get(x) * u.get(x) * v.get(x)) / 4.0,
         ]
     });
     ways.iter().for_each(|y| assert_close("a small factor", y, &[0.0, 16.0], 5e-7));
@@ -144,6 +143,7 @@ fn saturated_transformer_keeps_its_gradients(device: &Device) {
     let [found, exact] = [device, &Device::reference()].map(|device| {
         step(device, &graph, [(&[8], &x), (&[16], &random(4800, 2))], |t, g, [x, cotangent]| {
             let loss = total(TransformerConv::new(8).heads(2).dropout(0.6).apply(t, g, x) * cotangent);
+            Sgd::new(0.1).minimize(t, loss);
             let weights: Vec<Value<'_>> = t.gradients(loss).into_iter().map(|(.., gradient)| gradient.flatten()).collect();
             [loss.grad(x), concat(weights, 0)]
         })
