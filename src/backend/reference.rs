@@ -11,7 +11,7 @@ use ndarray::{Array2, ArrayD, ArrayView2, Axis, Ix2, IxDyn, Slice, Zip};
 use std::sync::Arc;
 
 /// The rows, and then the axes of a row.
-type Table = ArrayD<f64>;
+pub(super) type Table = ArrayD<f64>;
 
 pub(crate) struct Reference {
     pool: Arc<Pool>,
@@ -65,15 +65,14 @@ impl Runnable for Interpreter {
         let live = ir.ancestors(results.iter().copied());
         let mut uses = ir.use_counts(&live, results);
         let mut tables = vec![Table::default(IxDyn(&[0])); ir.nodes.len()];
+        #[cfg(feature = "testing")]
+        let mut magnitudes = vec![None; ir.nodes.len()];
         for node in ir.ids().filter(|node| live[node.index()]) {
             let args: Vec<&Table> = ir[node].args.iter().map(|arg| &tables[arg.index()]).collect();
             let table = evaluate(ir, node, &args, call)?;
             #[cfg(feature = "testing")]
             let table = match self.device.rounding {
-                Some(rounding) => {
-                    let targets = ir[node].op.map().map_or(Ok(Vec::new()), |map| targets(ir, map, call))?;
-                    shaped(table.raw_dim(), rounding.apply(ir, node, &args, &table, &targets))?
-                }
+                Some(rounding) => rounding.apply(ir, node, &args, table, &mut magnitudes, call)?,
                 None => table,
             };
             tables[node.index()] = table;
@@ -97,7 +96,7 @@ impl Runnable for Interpreter {
     }
 }
 
-fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> Result<Table> {
+pub(super) fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> Result<Table> {
     let (ty, sets) = (ir[node].ty, ir.sets());
     let rows = call.binding.count(sets, ty.set)?;
     let dims = IxDyn(&[vec![rows], ty.shape.dims()].concat());
@@ -201,11 +200,11 @@ fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> Result<Table
     })
 }
 
-fn shaped(dims: IxDyn, numbers: Vec<f64>) -> Result<Table> {
+pub(super) fn shaped(dims: IxDyn, numbers: Vec<f64>) -> Result<Table> {
     Table::from_shape_vec(dims, numbers).map_err(|cause| Error::internal(cause.to_string()))
 }
 
-fn targets(ir: &Ir, map: MapId, call: &Call) -> Result<Vec<u32>> {
+pub(super) fn targets(ir: &Ir, map: MapId, call: &Call) -> Result<Vec<u32>> {
     match ir.sets().map(map).kind {
         MapKind::All(set) => Ok(vec![0; call.binding.count(ir.sets(), set)?]),
         _ => call.binding.map(ir.sets(), map).map(|map| map.targets().to_vec()),

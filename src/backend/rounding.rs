@@ -1,12 +1,14 @@
 //! The reference in a program's own precision, from which tests learn what rounding can do to each result.
 //!
 //! Every operator rounds to nearest. A draw also moves each inexact result by up to one rounding of the sum of its
-//! terms' magnitudes. Each sum moves on its own, since a rewrite may regroup it. Other moves follow from the numbers
-//! alone, so that equal work gives equal bits, as on a device.
+//! terms' magnitudes. Sums may be regrouped, so each moves on its own, and the terms of a sum of sums are the inner
+//! ones. Other moves follow from the numbers alone, so that equal work gives equal bits, as on a device.
 
-use crate::base::{DType, hash};
+use super::Call;
+use super::reference::{Table, broadcast, evaluate, shaped, targets};
+use crate::base::{DType, Result, hash};
 use crate::ir::{Binary, Fold, Ir, NodeId, Op, Reduction, Unary};
-use ndarray::ArrayD;
+use ndarray::Zip;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rounding {
@@ -16,65 +18,53 @@ pub(crate) struct Rounding {
 }
 
 impl Rounding {
-    /// A node's elements, given the `exact` ones that its operands make, and the `targets` of its map.
+    /// A node's elements, given the `exact` ones that its operands make. A node that is a multiple of a sum has in
+    /// `magnitudes` the same multiple of the sum of that sum's terms' magnitudes.
     pub(super) fn apply(
         self,
         ir: &Ir,
         node: NodeId,
-        args: &[&ArrayD<f64>],
-        exact: &ArrayD<f64>,
-        targets: &[u32],
-    ) -> Vec<f64> {
-        let (real, op, shape) = (ir.declared.real, ir[node].op, ir[node].ty.shape);
-        let flat = |table: &ArrayD<f64>| table.iter().copied().collect::<Vec<f64>>();
-        let wide = |arg: usize| flat(&super::reference::broadcast(args[arg], &exact.raw_dim()));
-        let mut sums = Vec::new();
-        let mut add = |at: usize, term: f64| {
-            sums.resize(exact.len(), Sum::default());
-            sums[at].add(real, term);
+        args: &[&Table],
+        exact: Table,
+        magnitudes: &mut [Option<Table>],
+        call: &Call,
+    ) -> Result<Table> {
+        let (real, dims) = (ir.declared.real, exact.raw_dim());
+        let magnitude = |arg: usize| magnitudes[ir[node].args[arg].index()].clone().unwrap_or_else(|| args[arg].abs());
+        let carries = self.reach > 0.0 && ir[node].args.iter().any(|arg| magnitudes[arg.index()].is_some());
+        let with = |tables: &[&Table]| evaluate(ir, node, tables, call);
+        let carried = match ir[node].op {
+            Op::Reduce(Fold::Sum, _) | Op::Aggregate(Reduction::SUM, _) | Op::Matmul { .. } | Op::Outer(_) => {
+                let sums = sums(ir, node, args, &magnitude(0), exact.len(), call)?;
+                magnitudes[node.index()] = Some(shaped(dims.clone(), sums.iter().map(|sum| sum.magnitude).collect())?);
+                let total = |(at, sum): (usize, Sum)| {
+                    self.moved(real, sum.value, sum.size() * unit(real), (at * ir.nodes.len() + node.index()) as f64)
+                };
+                return shaped(dims, sums.into_iter().enumerate().map(total).collect());
+            }
+            _ if !carries => None,
+            Op::Unary(Unary::Neg) => Some(magnitude(0)),
+            Op::Binary(Binary::Div) => Some(with(&[&magnitude(0), &args[1].abs()])?),
+            Op::Binary(Binary::Mul) => {
+                let (left, right) = (with(&[&magnitude(0), &args[1].abs()])?, with(&[&args[0].abs(), &magnitude(1)])?);
+                Some(Zip::from(&left).and(&right).map_collect(|left, right| left.max(*right)))
+            }
+            Op::Select => Some(with(&[args[0], &magnitude(1), &magnitude(2)])?),
+            Op::Expand | Op::Reshape | Op::Transpose(..) | Op::Slice { .. } | Op::Gather(_) => {
+                Some(with(&[&magnitude(0)])?)
+            }
+            _ => None,
         };
-        match op {
-            Op::Binary(f) => {
-                let operands = wide(0).into_iter().zip(wide(1));
-                return operands.map(|(a, b)| self.binary(real, f, a, b)).collect();
-            }
-            Op::Unary(f) => return args[0].iter().map(|&x| self.unary(real, f, x)).collect(),
-            Op::Cast(dtype) if dtype.is_float() => return args[0].iter().map(|&x| self.stored(dtype, x)).collect(),
-            Op::Const(_) | Op::Table(_) => return exact.iter().map(|&x| self.stored(real, x)).collect(),
-            Op::Reduce(Fold::Sum, axis) => {
-                let (length, stride) = (args[0].shape()[usize::from(axis) + 1], shape.stride(axis.into()));
-                args[0].iter().enumerate().for_each(|(at, &x)| add(at / (length * stride) * stride + at % stride, x));
-            }
-            Op::Aggregate(Reduction::SUM, _) => {
-                let size = shape.size();
-                args[0].iter().enumerate().for_each(|(at, &x)| add(targets[at / size] as usize * size + at % size, x));
-            }
-            Op::Matmul { .. } | Op::Outer(_) => {
-                let (rows, other) = (ir[ir[node].args[0]].ty.shape, flat(args[1]));
-                let (inner, outer) = (rows.last(), shape.last());
-                for (at, &x) in args[0].iter().enumerate() {
-                    let (line, k, matrix) =
-                        (at / inner, at % inner, targets[at / rows.size()] as usize * inner * outer);
-                    for j in 0..outer {
-                        let (in_line, in_matrix) = (line * outer + j, matrix + k * outer + j);
-                        match op {
-                            Op::Matmul { transposed: true, .. } => add(in_line, x * other[matrix + j * inner + k]),
-                            Op::Matmul { .. } => add(in_line, x * other[in_matrix]),
-                            _ => add(in_matrix, x * other[in_line]),
-                        }
-                    }
-                }
-            }
-            _ => return flat(exact),
-        }
-        sums.resize(exact.len(), Sum::default());
-        let total = |(at, sum): (usize, Sum)| {
-            // Rounding loses no more than the lesser terms, unless the greatest is a product and is rounded itself.
-            let most = if matches!(op, Op::Matmul { .. } | Op::Outer(_)) { f64::INFINITY } else { sum.lesser };
-            let size = (sum.greatest + sum.lesser).max(sum.partials.sqrt().min(1e3 * sum.lesser));
-            self.moved(real, sum.value, (size * unit(real)).min(most), (at * ir.nodes.len() + node.index()) as f64)
-        };
-        sums.into_iter().enumerate().map(total).collect()
+        magnitudes[node.index()] = carried;
+        Ok(match ir[node].op {
+            Op::Binary(f) => Zip::from(&broadcast(args[0], &dims))
+                .and(&broadcast(args[1], &dims))
+                .map_collect(|&a, &b| self.binary(real, f, a, b)),
+            Op::Unary(f) => args[0].mapv(|x| self.unary(real, f, x)),
+            Op::Cast(dtype) if dtype.is_float() => args[0].mapv(|x| self.stored(dtype, x)),
+            Op::Const(_) | Op::Table(_) => exact.mapv(|x| self.stored(real, x)),
+            _ => exact,
+        })
     }
 
     fn unary(self, real: DType, f: Unary, x: f64) -> f64 {
@@ -90,20 +80,15 @@ impl Rounding {
 
     fn binary(self, real: DType, f: Binary, a: f64, b: f64) -> f64 {
         let y = f.apply(a, b);
-        let lost = match f {
-            Binary::Add | Binary::Sub => {
-                let b = if f == Binary::Sub { -b } else { b };
-                if round(real, y) != y || y - a != b || y - b != a {
-                    return self.moved(real, y, (y.abs() * unit(real)).min(a.abs()).min(b.abs()), y);
-                }
-                0.0
-            }
-            Binary::Mul => a.mul_add(b, -y),
-            Binary::Div => y.mul_add(b, -a),
-            Binary::Pow => y,
-            _ => 0.0,
+        let is_exact = match f {
+            Binary::Add => y - a == b && y - b == a,
+            Binary::Sub => a - y == b && y + b == a,
+            Binary::Mul => a.mul_add(b, -y) == 0.0,
+            Binary::Div => y.mul_add(b, -a) == 0.0,
+            Binary::Pow => y == 0.0,
+            _ => true,
         };
-        if lost == 0.0 && round(real, y) == y { y } else { self.inexact(real, y) }
+        if is_exact && round(real, y) == y { y } else { self.inexact(real, y) }
     }
 
     fn stored(self, dtype: DType, x: f64) -> f64 {
@@ -128,25 +113,65 @@ impl Rounding {
     }
 }
 
+/// The `count` sums of a node that adds up its first operand, or products of it. That has these `magnitudes`.
+fn sums(ir: &Ir, node: NodeId, args: &[&Table], magnitudes: &Table, count: usize, call: &Call) -> Result<Vec<Sum>> {
+    let (real, op, shape) = (ir.declared.real, ir[node].op, ir[node].ty.shape);
+    let (rows, mut sums) = (ir[ir[node].args[0]].ty.shape, vec![Sum::default(); count]);
+    let targets = op.map().map_or(Ok(Vec::new()), |map| targets(ir, map, call))?;
+    let other: Vec<f64> = args.get(1).into_iter().flat_map(|table| table.iter().copied()).collect();
+    let (size, inner, outer) = (rows.size(), rows.last(), shape.last());
+    for (at, (&x, &magnitude)) in args[0].iter().zip(magnitudes).enumerate() {
+        let mut add = |to: usize, factor: f64| sums[to].add(real, x, magnitude, factor);
+        match op {
+            Op::Reduce(_, axis) => {
+                let (length, stride) = (rows.dim(axis.into()), rows.stride(axis.into()));
+                add(at / (length * stride) * stride + at % stride, 1.0);
+            }
+            Op::Aggregate(..) => add(targets[at / size] as usize * size + at % size, 1.0),
+            _ => {
+                let (line, k, matrix) = (at / inner, at % inner, targets[at / size] as usize * inner * outer);
+                for j in 0..outer {
+                    let (in_line, in_matrix) = (line * outer + j, matrix + k * outer + j);
+                    match op {
+                        Op::Matmul { transposed: true, .. } => add(in_line, other[matrix + j * inner + k]),
+                        Op::Matmul { .. } => add(in_line, other[in_matrix]),
+                        _ => add(in_matrix, other[in_line]),
+                    }
+                }
+            }
+        }
+    }
+    Ok(sums)
+}
+
 /// A sum that is rounded after each term.
 #[derive(Clone, Copy, Default)]
 struct Sum {
     value: f64,
-    /// The greatest of the terms' magnitudes, and the sum of the others.
-    greatest: f64,
-    lesser: f64,
+    /// The sum of the terms' magnitudes, and the same with those of the inner terms.
+    magnitude: f64,
+    inner: f64,
     /// The sum of the squares of the partial sums, each of which is rounded.
     partials: f64,
+    /// Whether there is anything to round: several terms, or a product.
+    is_rounded: bool,
 }
 
 impl Sum {
-    fn add(&mut self, real: DType, term: f64) {
+    fn add(&mut self, real: DType, x: f64, inner: f64, factor: f64) {
+        let (term, inner) = (x * factor, inner * factor.abs());
         if term != 0.0 {
+            self.is_rounded |= self.magnitude > 0.0 || factor.abs() != 1.0;
             self.value = round(real, self.value + round(real, term));
-            self.lesser += self.greatest.min(term.abs());
-            self.greatest = self.greatest.max(term.abs());
+            self.magnitude += term.abs();
+            self.inner += inner;
             self.partials += self.value * self.value;
         }
+    }
+
+    /// What one rounding is of. A long sum of like signs has a greater error as written, which is counted too.
+    fn size(self) -> f64 {
+        if self.is_rounded { self.inner * (self.partials.sqrt() / self.magnitude).max(1.0) } else { 0.0 }
     }
 }
 

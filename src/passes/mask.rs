@@ -5,7 +5,8 @@
 
 use super::Builder;
 use super::derivatives::pull_back;
-use crate::ir::{Binary, MapKind, NodeId, Op, Reduction, Type};
+use crate::ir::{Binary, MapKind, NodeId, Op, Reduction, Type, Unary};
+use rustc_hash::FxHashSet;
 
 /// More conditions than this are joined into one.
 const MAX_CONDITIONS: usize = 8;
@@ -25,8 +26,7 @@ impl Mask {
 
     /// The rows of a matmul's operand that its matrix's gradient should add up.
     pub fn apply_to_rows(&self, b: &mut Builder, x: NodeId) -> NodeId {
-        // The matmul of a sum may come before the sum, where there is no mask. It means the same in both places.
-        if is_summed(b, x, MAX_CONDITIONS) {
+        if self.0.is_empty() || is_as_finite_as_its_sums(b, x) {
             return x;
         }
         let masked = self.kept(|condition| b.shape(condition).size() == 1).apply(b, x);
@@ -97,6 +97,30 @@ impl Mask {
     fn select(&self, b: &mut Builder, x: NodeId) -> NodeId {
         self.0.iter().fold(x, |x, &(test, holds)| if holds { b.select(test, x, 0.0) } else { b.select(test, 0.0, x) })
     }
+}
+
+/// Whether `x` is made, by work that keeps rows finite, of sums over edges and of inputs that those read. Such inputs
+/// must be finite anyway, so a model's last layers need no masked copy of their rows.
+fn is_as_finite_as_its_sums(b: &Builder, x: NodeId) -> bool {
+    let (mut open, mut seen, mut sums, mut inputs) = (vec![(x, false)], FxHashSet::default(), Vec::new(), Vec::new());
+    while let Some((node, is_scale)) = open.pop() {
+        // A sum's own scale is trusted: the matmul may come before that sum, where there is no mask.
+        let scales_a_sum = is_summed(b, node, MAX_CONDITIONS);
+        let may_fail = match b[node].op {
+            Op::Binary(Binary::Div) => b.number(b[node].args[1]).is_none() && !scales_a_sum,
+            Op::Binary(Binary::Pow) | Op::Unary(Unary::Sqrt | Unary::Ln | Unary::Ln1p | Unary::Exp) => true,
+            _ => false,
+        };
+        match b[node].op {
+            _ if b.is_shared(node) || !seen.insert((node, is_scale)) => {}
+            _ if may_fail && !is_scale => return false,
+            Op::Aggregate(..) => sums.push(node),
+            Op::Leaf(_) => inputs.push(node),
+            _ => open.extend(b[node].args.iter().map(|&arg| (arg, is_scale || scales_a_sum))),
+        }
+    }
+    let read = b.ir.ancestors(sums);
+    inputs.iter().all(|input| read[input.index()])
 }
 
 /// Whether `x` is a multiple of a sum over rows.

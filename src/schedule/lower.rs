@@ -16,6 +16,8 @@ const MAX_UNROLLED: usize = 16;
 const MAX_LOWERED: usize = 1024;
 /// The most irregular reindexings in a chain.
 const MAX_DIGIT_DEPTH: usize = 2;
+/// How deep a product is searched for factors.
+const MAX_FACTOR_DEPTH: u32 = 6;
 /// The widest accumulator in a kernel that also reduces across the width, and so must hold a whole head at once.
 const MAX_HELD_WIDTH: usize = 4096;
 
@@ -360,7 +362,14 @@ impl<'a> Lowering<'a> {
 
     fn accumulate(&mut self, node: NodeId, reduction: Reduction, index: Index) -> Result<usize, Misfit> {
         let edge = self.row(Row::Edge);
-        let value = self.lower(self.ir[node].args[0], edge, index)?;
+        let mut value = self.lower(self.ir[node].args[0], edge, index)?;
+        // Twin edges with opposite gradients of their scores cancel exactly only if each product is rounded.
+        if self.ir[node].origin.backward
+            && matches!(self.kernel[value].instr, Instr::Binary(Binary::Mul, ..))
+            && self.has_sum_as_factor(value, MAX_FACTOR_DEPTH)
+        {
+            value = self.push(Instr::Round(self.ir.declared.real, value))?;
+        }
         let shift = match self.forms[value.index()] {
             _ if self.kernel[value].stage == Stage::After => return Err(Misfit::Conflict),
             Form::Free => None,
@@ -383,6 +392,16 @@ impl<'a> Lowering<'a> {
         }
         self.accumulated.push((node, accumulator));
         Ok(accumulator)
+    }
+
+    fn has_sum_as_factor(&self, value: InstrId, depth: u32) -> bool {
+        match self.kernel[value].instr {
+            Instr::Binary(Binary::Add | Binary::Sub, ..) => self.kernel[value].stage == Stage::Loop,
+            instr @ (Instr::Binary(Binary::Mul | Binary::Div, ..) | Instr::Select(..)) if depth > 0 => {
+                instr.args().iter().rev().take(2).any(|&factor| self.has_sum_as_factor(factor, depth - 1))
+            }
+            _ => false,
+        }
     }
 
     fn push(&mut self, mut instr: Instr) -> Lowered {

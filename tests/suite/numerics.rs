@@ -144,7 +144,8 @@ fn saturated_transformer_keeps_its_gradients(device: &Device) {
         step(device, &graph, [(&[8], &x), (&[16], &random(4800, 2))], |t, g, [x, cotangent]| {
             let loss = total(TransformerConv::new(8).heads(2).dropout(0.6).apply(t, g, x) * cotangent);
             Sgd::new(0.1).minimize(t, loss);
-            let weights: Vec<Value<'_>> = t.gradients(loss).into_iter().map(|(.., gradient)| gradient.flatten()).collect();
+            let weights: Vec<Value<'_>> =
+                t.gradients(loss).into_iter().map(|(.., gradient)| gradient.flatten()).collect();
             [loss.grad(x), concat(weights, 0)]
         })
     });
