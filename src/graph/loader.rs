@@ -30,7 +30,9 @@ const AHEAD: usize = 2;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Loader<T>(Option<Uninherited<Background<T>>>);
+pub struct Loader<T> {
+    background: Option<Uninherited<Background<T>>>,
+}
 
 #[derive(Debug)]
 struct Background<T> {
@@ -71,7 +73,7 @@ impl Sampler {
         };
         let worker = std::thread::Builder::new().name("sunstar-loader".into()).spawn(work);
         let worker = worker.map_err(|cause| Error::device(format!("cannot start the loader's thread: {cause}")))?;
-        Ok(Loader(Some(Uninherited::new(Background { batches: Some(batches), worker: Some(worker) }))))
+        Ok(Loader { background: Some(Uninherited::new(Background { batches: Some(batches), worker: Some(worker) })) })
     }
 }
 
@@ -79,8 +81,8 @@ impl<T> Iterator for Loader<T> {
     type Item = Result<T>;
 
     fn next(&mut self) -> Option<Result<T>> {
-        let Some(Background { batches, worker }) = self.0.as_mut()?.get_mut() else {
-            self.0 = None;
+        let Some(Background { batches, worker }) = self.background.as_mut()?.get_mut() else {
+            self.background = None;
             let error = Error::input("this loader's thread is in the process that this one was forked from");
             return Some(Err(error.help("start a loader after the fork, at the batch that comes next")));
         };
@@ -93,9 +95,11 @@ impl<T> Iterator for Loader<T> {
     }
 }
 
-impl<T> Drop for Background<T> {
+impl<T> Drop for Loader<T> {
     fn drop(&mut self) {
-        self.batches = None;
-        _ = self.worker.take().map(JoinHandle::join);
+        if let Some(Background { batches, worker }) = self.background.as_mut().and_then(Uninherited::get_mut) {
+            *batches = None;
+            _ = worker.take().map(JoinHandle::join);
+        }
     }
 }
