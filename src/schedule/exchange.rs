@@ -15,11 +15,6 @@ pub(super) fn operand(ir: &Ir, node: NodeId) -> Option<NodeId> {
     matches!(ir[node].op, Op::Exchange(_)).then(|| roots::aliased(ir, ir[node].args[0], false))
 }
 
-/// The node that a rank computes by itself, under any exchanges.
-pub(super) fn local(ir: &Ir, node: NodeId) -> NodeId {
-    std::iter::successors(Some(node), |&node| operand(ir, node)).last().unwrap_or(node)
-}
-
 /// Plans buffers so that a table and its form with a halo are one: then an exchange copies no row that a rank owns.
 pub(super) fn plan(ir: &Ir, phases: &[Vec<Step>; 3], results: &[NodeId]) -> (Vec<Buffer>, FxHashMap<NodeId, BufferId>) {
     let hosts = hosts(ir, phases, results);
