@@ -1,8 +1,9 @@
 //! The reference in a program's own precision, from which tests learn what rounding can do to each result.
 //!
 //! Every operator rounds to nearest. A draw also moves each inexact result by up to one rounding of the sum of its
-//! terms' magnitudes. Sums may be regrouped, so each moves on its own, and the terms of a sum of sums are the inner
-//! ones. Other moves follow from the numbers alone, so that equal work gives equal bits, as on a device.
+//! terms' magnitudes. Sums may be regrouped, so each moves on its own, and the terms of a sum of sums, or of a
+//! multiple of one, are the inner ones. Other moves follow from the numbers alone, so that equal work gives equal
+//! bits, as on a device.
 
 use super::Call;
 use super::reference::{Table, broadcast, evaluate, shaped, targets};
@@ -59,7 +60,8 @@ impl Rounding {
         Ok(match ir[node].op {
             Op::Binary(f) => Zip::from(&broadcast(args[0], &dims))
                 .and(&broadcast(args[1], &dims))
-                .map_collect(|&a, &b| self.binary(real, f, a, b)),
+                .and(magnitudes[node.index()].as_ref().unwrap_or(&exact))
+                .map_collect(|&a, &b, &magnitude| self.binary(real, f, [a, b], magnitude)),
             Op::Unary(f) => args[0].mapv(|x| self.unary(real, f, x)),
             Op::Cast(dtype) if dtype.is_float() => args[0].mapv(|x| self.stored(dtype, x)),
             Op::Const(_) | Op::Table(_) => exact.mapv(|x| self.stored(real, x)),
@@ -78,7 +80,7 @@ impl Rounding {
         }
     }
 
-    fn binary(self, real: DType, f: Binary, a: f64, b: f64) -> f64 {
+    fn binary(self, real: DType, f: Binary, [a, b]: [f64; 2], magnitude: f64) -> f64 {
         let y = f.apply(a, b);
         let is_exact = match f {
             Binary::Add => y - a == b && y - b == a,
@@ -88,7 +90,8 @@ impl Rounding {
             Binary::Pow => y == 0.0,
             _ => true,
         };
-        if is_exact && round(real, y) == y { y } else { self.inexact(real, y) }
+        let size = if y == 0.0 { 0.0 } else { magnitude.abs().max(least(real)) * unit(real) };
+        if is_exact && round(real, y) == y { y } else { self.moved(real, y, size, y) }
     }
 
     fn stored(self, dtype: DType, x: f64) -> f64 {

@@ -5,6 +5,7 @@
 
 use super::Builder;
 use super::algebra::pieces;
+use super::softmax::is_undivided;
 use crate::ir::{Binary, MapId, MapKind, NodeId, Op, Reduction, SetKind, Type};
 
 /// How deep a sum of terms is searched.
@@ -16,7 +17,8 @@ pub(super) fn commute(b: &mut Builder, op: Op, args: &[NodeId], _: Type) -> Opti
             split(b, args[0], args[1], transposed)
         }
         Op::Aggregate(Reduction::SUM, map) if matches!(b.kind(map), MapKind::End(..)) => {
-            has_matmul(b, args[0], MAX_DEPTH).then(|| sum_first(b, map, args[0], &[]))
+            let stays = !b.origin.backward && is_undivided(&b.ir, map, args[0]);
+            (has_matmul(b, args[0], MAX_DEPTH) && !stays).then(|| sum_first(b, map, args[0], &[]))
         }
         _ => None,
     }

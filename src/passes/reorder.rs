@@ -17,12 +17,13 @@ pub(super) fn reorder(source: &Goal, rewrites: Rewrites) -> Goal {
     let ir = &source.ir;
     let uses = ir.use_counts(&ir.ancestors(source.results.iter().copied()), &source.results);
     let mut builder = Builder::new(ir, rewrites);
+    let awaits_quotient = |sum: NodeId| matches!(ir[sum].op, Op::Aggregate(Reduction::SUM, map) if is_undivided(ir, map, ir[sum].args[0]));
     let results = rebuild(source, &mut builder, |b, visit| {
         let reordered = match ir[visit.id].op {
             Op::Matmul { .. } => multiply_first(b, ir, &uses, visit),
             // A softmax's sum and its quotient move as one.
-            Op::Aggregate(Reduction::SUM, _) if !is_undivided(ir, visit.id) => sum_first(b, ir, &uses, visit),
-            Op::Binary(Binary::Div) if is_undivided(ir, ir[visit.id].args[0]) => sum_first(b, ir, &uses, visit),
+            Op::Aggregate(Reduction::SUM, _) if !awaits_quotient(visit.id) => sum_first(b, ir, &uses, visit),
+            Op::Binary(Binary::Div) if awaits_quotient(ir[visit.id].args[0]) => sum_first(b, ir, &uses, visit),
             _ => None,
         };
         reordered.unwrap_or_else(|| visit.copy(b))

@@ -42,10 +42,11 @@ pub(super) fn divide_last(b: &mut Builder, map: MapId, e: NodeId) -> Option<Node
     Some(scales.into_iter().fold(mean, |mean, scale| b.mul(mean, scale)))
 }
 
-/// Whether this is a sum that [`divide_last`] made, which must stay beside its quotient.
-pub(super) fn is_undivided(ir: &Ir, sum: NodeId) -> bool {
-    matches!(ir[sum].op, Op::Aggregate(Reduction::SUM, _))
-        && factors(ir, ir[sum].args[0]).iter().any(|factor| is_shifted(ir, factor.1))
+/// Whether these are the terms of a sum that [`divide_last`] made, which must stay beside its quotient.
+pub(super) fn is_undivided(ir: &Ir, map: MapId, terms: NodeId) -> bool {
+    let all = factors(ir, terms);
+    let is_total = |&(role, x): &Factor| role == Binary::Div && ir[x].op == Op::Gather(map);
+    all.iter().any(|factor| is_shifted(ir, factor.1)) && !all.iter().any(is_total)
 }
 
 fn is_shifted(ir: &Ir, p: NodeId) -> bool {
