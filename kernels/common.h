@@ -27,3 +27,9 @@ SS_INLINE real ss_keep_one(u32 row_key, u32 column, u32 threshold) {
 }
 
 SS_INLINE int ss_clamp(int x, int last) { return x < 0 ? 0 : x > last ? last : x; }
+SS_INLINE u32 ss_picked(real id, u32 bound) { return id >= 0 && id < (double)bound ? (u32)id : SS_NONE; }
+// What an integer loses on becoming a double. The largest round up to 2^63, which no i64 holds.
+SS_INLINE real ss_read_residue(const i64 *p) {
+    const double near = *p;
+    return near >= 0x1p63 ? *p - 0x7fffffffffffffff - 1 : *p - (i64)near;
+}

@@ -218,6 +218,11 @@ SS_SCALAR(bf16, u16, ss_load_bf16(p, 1)[0])
 SS_SCALAR(f64, double, *p)
 SS_SCALAR(i64, i64, *p)
 SS_SCALAR(bool, u8, *p)
+SS_INLINE vec ss_load_residue(const i64 *p, int n) {
+    vec x = {0};
+    SS_EACH_LANE(j) if (j < n) x[j] = ss_read_residue(p + j);
+    return x;
+}
 
 // Asks for the cache lines of `bytes` bytes at `p`.
 SS_INLINE void ss_fetch(const void *p, int bytes, int may_straddle) {

@@ -106,6 +106,7 @@ SS_ELEMENT(f32, float, real, float)
 SS_ELEMENT(f64, double, real, double)
 SS_ELEMENT(i64, i64, real, ss_encode_i64)
 SS_ELEMENT(bool, u8, real, bool)
+SS_INLINE vec ss_load_residue(const i64 *p, int) { SS_LANEWISE(ss_read_residue(p + j)) }
 
 // The lanes of the aligned group of `size` threads that this one is in.
 SS_INLINE u32 ss_group_mask(u32 size) { return size == 32 ? ~0u : ((1u << size % 32) - 1) << (threadIdx.x % 32 & -size); }

@@ -110,6 +110,11 @@ pub(super) fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> R
             let dtype: DType = ir.leaf(leaf).dtype;
             from(memory.on_host().chunks(dtype.size()).map(|bytes| dtype.read(bytes)).collect())?
         }
+        Op::Residue => {
+            let Op::Leaf(leaf) = ir[ir[node].args[0]].op else { return Err(Error::internal("a residue of no leaf")) };
+            let bytes = call.leaves[leaf.index()].iter().flat_map(|memory| memory.on_host().as_chunks().0);
+            from(bytes.map(|&x| i128::from(i64::from_ne_bytes(x))).map(|x| (x - x as f64 as i128) as f64).collect())?
+        }
         Op::Const(bits) => Table::from_elem(dims, f64::from_bits(bits)),
         Op::Table(table) => from(ir.declared.tables[table as usize].to_vec())?,
         Op::Iota => from((0..ty.shape.size()).map(|index| index as f64).collect())?,
@@ -162,6 +167,15 @@ pub(super) fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> R
                 row.assign(&args[0].index_axis(Axis(0), target as usize));
             }
             gathered
+        }
+        Op::Pick => {
+            let mut picked = Table::zeros(dims);
+            for (mut row, &id) in picked.outer_iter_mut().zip(args[1]) {
+                if (0.0..args[0].shape()[0] as f64).contains(&id) {
+                    row.assign(&args[0].index_axis(Axis(0), id as usize));
+                }
+            }
+            picked
         }
         Op::Aggregate(reduction, map) => {
             let (start, join) = match reduction {

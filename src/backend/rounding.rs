@@ -30,7 +30,7 @@ impl Rounding {
         magnitudes: &mut [Option<Table>],
         call: &Call,
     ) -> Result<Table> {
-        let (real, dims) = (ir.declared.real, exact.raw_dim());
+        let (real, dims) = (ir.arithmetic(node), exact.raw_dim());
         let magnitude = |arg: usize| magnitudes[ir[node].args[arg].index()].clone().unwrap_or_else(|| args[arg].abs());
         let carries = self.reach > 0.0 && ir[node].args.iter().any(|arg| magnitudes[arg.index()].is_some());
         let with = |tables: &[&Table]| evaluate(ir, node, tables, call);
@@ -118,7 +118,7 @@ impl Rounding {
 
 /// The `count` sums of a node that adds up its first operand, or products of it. That has these `magnitudes`.
 fn sums(ir: &Ir, node: NodeId, args: &[&Table], magnitudes: &Table, count: usize, call: &Call) -> Result<Vec<Sum>> {
-    let (real, op, shape) = (ir.declared.real, ir[node].op, ir[node].ty.shape);
+    let (real, op, shape) = (ir.arithmetic(node), ir[node].op, ir[node].ty.shape);
     let (rows, mut sums) = (ir[ir[node].args[0]].ty.shape, vec![Sum::default(); count]);
     let targets = op.map().map_or(Ok(Vec::new()), |map| targets(ir, map, call))?;
     let other: Vec<f64> = args.get(1).into_iter().flat_map(|table| table.iter().copied()).collect();

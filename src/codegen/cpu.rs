@@ -32,10 +32,10 @@ pub(crate) struct CpuKernel {
 
 impl CpuKernel {
     pub fn new(ir: &Ir, kernel: &Kernel, vector_bytes: usize) -> Self {
-        let layout = CpuLayout::new(ir, kernel, vector_bytes);
+        let layout = CpuLayout::new(kernel, vector_bytes);
         let mut printer = Printer::new(ir, kernel, &layout);
         let (state, counts) = printer.state();
-        let state_bytes = (counts[0] + counts[1]) * layout.lanes * ir.declared.real.size();
+        let state_bytes = (counts[0] + counts[1]) * layout.lanes * kernel.real.size();
         let scratch_bytes = if state_bytes > MAX_STACK_BYTES { state_bytes } else { 0 };
         match kernel.domain {
             Domain::Rows(set) => printer.cpu_rows(set),
@@ -47,7 +47,7 @@ impl CpuKernel {
         let casts: String =
             printer.parameter_types().enumerate().map(|(at, ty)| format!("({ty})args[{at}], ")).collect();
         let source = [
-            &prelude(ir.declared.real, layout.lanes, layout.group()),
+            &prelude(kernel.real, layout.lanes, layout.group()),
             include_str!("../../kernels/cpu_math.h"),
             "\n// The kernel.\n",
             &layout.shuffles(&printer.text),

@@ -61,7 +61,7 @@ impl CudaKernel {
             Domain::Sweep(_) => printer.cuda_sweep(&layout),
         }
         let source = [
-            &super::settings("__device__ __forceinline__", ir.declared.real, layout.lanes),
+            &super::settings("__device__ __forceinline__", kernel.real, layout.lanes),
             &format!("#define SS_THREADS {threads}\n#define SS_WIDTH {}\n", layout.frame.width),
             &format!("#define SS_PIECE {}\n#define SS_WOVEN {}\n", WorkList::PIECE, WorkList::WOVEN),
             include_str!("../../kernels/cuda.cuh"),
@@ -84,7 +84,7 @@ impl CudaKernel {
             args: printer.args,
             threads_per_item: per_item,
             walkers: *walkers,
-            slot_bytes: slot_reals * ir.declared.real.size(),
+            slot_bytes: slot_reals * kernel.real.size(),
         }
     }
 }
@@ -169,7 +169,7 @@ impl Printer<'_> {
         let loads: BTreeSet<InstrId> =
             needed.iter().filter(is_early).copied().filter(|_| layout.holds_wide()).collect();
         let registers = |id: &InstrId| if kernel[*id].class.wide { layout.chunks() * layout.lanes } else { 1 };
-        let registers = loads.iter().map(registers).sum::<usize>() * self.ir.declared.real.size() / 4;
+        let registers = loads.iter().map(registers).sum::<usize>() * kernel.real.size() / 4;
         let in_flight = if loads.is_empty() || needed.len() > 64 {
             1
         } else {

@@ -53,7 +53,7 @@ impl Printer<'_> {
     }
 
     pub(super) fn number(&self, number: f64) -> String {
-        match self.ir.declared.real.round(number) {
+        match self.kernel.real.round(number) {
             f64::INFINITY => "SS_INF".into(),
             f64::NEG_INFINITY => "-SS_INF".into(),
             number if number.is_nan() => "SS_NAN".into(),
@@ -73,11 +73,11 @@ impl Printer<'_> {
                 let whole = (step == Some(1) && self.layout.moves_whole(place)).then(|| {
                     self.if_present(
                         place.row,
-                        format!("ss_load_{}({row} + {first}, {count})", place.dtype),
+                        format!("ss_load_{}({row} + {first}, {count})", reader(place)),
                         "ss_splat(0)",
                     )
                 });
-                (self.if_present(place.row, format!("ss_read_{}({row} + {each})", place.dtype), "0"), whole)
+                (self.if_present(place.row, format!("ss_read_{}({row} + {each})", reader(place)), "0"), whole)
             }
             Instr::Keep { site, threshold, row, .. } => {
                 let key = format!("ss_row_key({}, {site}, r{})", self.arg(Arg::Key), row.0);
@@ -128,7 +128,7 @@ impl Printer<'_> {
 
     pub(super) fn load_rotated(&mut self, place: Place, array: &str) {
         let start = self.head_start(Arg::Read(place.node, place.dtype), place);
-        emit!(self, "ss_load_row<ss_load_{}>({start}, lane, {array});", place.dtype);
+        emit!(self, "ss_load_row<ss_load_{}>({start}, lane, {array});", reader(place));
     }
 
     pub(super) fn store_rotated(&mut self, place: Place, array: &str, condition: Option<&str>) {
@@ -164,6 +164,11 @@ impl Printer<'_> {
             Row::Shared => "0".into(),
             Row::Own => "own".into(),
             Row::Edge => "e".into(),
+            Row::Picked(ids, bound) => {
+                let row = self.row_start(Arg::Read(ids.node, ids.dtype), ids, &format!("r{}", ids.row.0));
+                let id = format!("ss_read_{}({row} + {})", ids.dtype, self.index(ids.index, Lanes::None));
+                format!("ss_picked({}, {bound})", self.if_present(ids.row, id, "0"))
+            }
             Row::Via(map, from) => match sets.map(map).kind {
                 MapKind::Prefix(_) => format!("r{}", from.0),
                 MapKind::Inverse(back) if self.is_prefix(back) => {
@@ -180,6 +185,7 @@ impl Printer<'_> {
     pub(super) fn row_source(&self, row: RowId) -> Option<RowId> {
         match self.kernel.rows[row.index()] {
             Row::Via(_, from) if self.sorted_column(row).is_none() => Some(from),
+            Row::Picked(ids, _) => Some(ids.row),
             _ => None,
         }
     }
@@ -253,6 +259,11 @@ impl Printer<'_> {
             terms => format!("({})", terms.join(" + ")),
         }
     }
+}
+
+/// How the names of the prelude's functions that read a place end.
+fn reader(place: Place) -> String {
+    if place.is_residue { "residue".into() } else { place.dtype.to_string() }
 }
 
 pub(super) fn type_of(class: Class) -> &'static str {

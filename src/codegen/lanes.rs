@@ -2,7 +2,7 @@
 
 use super::Layout;
 use super::reduction::{in_order, lane_sums};
-use crate::ir::{Fold, Ir};
+use crate::ir::Fold;
 use crate::schedule::{Class, Frame, Index, Kernel, Place};
 
 /// The most vectors of a row that are unrolled, or held in a local array.
@@ -23,8 +23,8 @@ pub(crate) struct CpuLayout {
 
 impl CpuLayout {
     /// The layout on a processor whose vectors have `vector_bytes` bytes.
-    pub fn new(ir: &Ir, kernel: &Kernel, vector_bytes: usize) -> Self {
-        let (frame, size) = (kernel.frame(), ir.declared.real.size());
+    pub fn new(kernel: &Kernel, vector_bytes: usize) -> Self {
+        let (frame, size) = (kernel.frame(), kernel.real.size());
         let (block, most) = (16 / size, vector_bytes / size);
         let fits = |group: &usize| frame.heads.is_multiple_of(*group) && group * frame.width <= MAX_HELD * most;
         let group = (1..=most.min(8)).rev().find(fits).unwrap_or(1);

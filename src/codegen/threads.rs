@@ -30,7 +30,7 @@ impl CudaLayout {
     pub const BLOCK: usize = 128;
 
     pub fn new(ir: &Ir, kernel: &Kernel) -> Self {
-        let (frame, size, is_sweep) = (kernel.frame(), ir.declared.real.size(), kernel.walks_groups(ir));
+        let (frame, size, is_sweep) = (kernel.frame(), kernel.real.size(), kernel.walks_groups(ir));
         let (lanes, reducers) = reducing(frame.width, size);
         let vectors = frame.width / lanes;
         // Warps that shared a head would each ask for its narrow values, and for the sector in which they meet. But

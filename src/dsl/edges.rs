@@ -2,6 +2,7 @@
 
 use super::value::{Loop, Place};
 use super::{Closure, Each, Kind, Operand, Scope, Trace, Value, Values};
+use crate::base::DType;
 use crate::ir::{End, Loops, MapId, MapKind, Op, SetId, SetKind};
 use std::fmt;
 
@@ -78,6 +79,11 @@ macro_rules! inputs {
             #[track_caller]
             pub fn input(self, name: &str, shape: impl AsRef<[usize]>) -> Value<'t> {
                 self.scope.input_of(self.set, name, shape.as_ref())
+            }
+
+            /// The same set, whose inputs have this element type.
+            pub fn with_dtype(self, dtype: DType) -> Self {
+                Self { scope: self.scope.with_dtype(dtype), ..self }
             }
 
             #[doc = concat!("An input with a whole number below `bound` for each ", $row, ".")]

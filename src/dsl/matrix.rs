@@ -3,7 +3,10 @@
 use super::value::Place;
 use super::{Kind, Scope, Value};
 use crate::base::{Init, Shape};
-use crate::ir::{MapId, MapKind, NodeId, Op, Role, SetId, Type};
+use crate::ir::{MapId, MapKind, NodeId, Op, Role, SetId, SetKind, Type};
+
+/// Computed ids pick from a table this short by comparing with each entry, which needs nothing stored.
+const MAX_COMPARED_IDS: usize = 16;
 
 impl<'t> Value<'t> {
     /// Multiplies the last axis by a `[width, n]` matrix: a shared one, or each row's own.
@@ -67,12 +70,15 @@ impl<'t> Value<'t> {
             return self;
         }
         let entry = if shape.rank() == 1 { Shape::ONE } else { Shape::new(&shape.dims()[1..]) };
-        if self.is_free()
-            && let Some(map) = ids.as_map(shape.dim(0))
-        {
-            let rows = Type { set: trace.sets(|sets| sets.map(map).to), shape: entry };
+        let map = ids.as_map(shape.dim(0));
+        if self.is_free() && (map.is_some() || shape.dim(0) > MAX_COMPARED_IDS && !ids.is_shared()) {
+            let rows = Type { set: trace.sets(|sets| sets.intern_set(SetKind::Fixed(shape.dim(0)))), shape: entry };
             let table = trace.push(Op::Reshape, &[self.node], Some(rows));
-            return Self { node: trace.push(Op::Gather(map), &[table], None), place: ids.place, ..self };
+            let node = match map {
+                Some(map) => trace.push(Op::Gather(map), &[table], None),
+                None => trace.push(Op::Pick, &[table, ids.node], None),
+            };
+            return Self { node, place: ids.place, ..self };
         }
         let chosen = self.iota(shape, 0).eq(ids.reshape([1])).select(self, 0.0);
         chosen.sum(0).reshape(entry.dims()).with_kind(self.kind)

@@ -9,6 +9,7 @@ mod edges;
 mod kind;
 mod math;
 mod matrix;
+mod precision;
 mod reach;
 mod scope;
 mod shaping;
@@ -147,29 +148,6 @@ impl Tape {
             Op::Leaf(leaf) if matches!(self.ir.leaf(leaf).role, Role::State(..)) => Some(leaf),
             _ => None,
         }
-    }
-
-    /// Whether anything is `F64`, or whole numbers that may be too large for an `f32` take part in arithmetic.
-    fn needs_f64(&self) -> bool {
-        let ir = &self.ir;
-        let mut large_ids = vec![false; ir.nodes.len()];
-        for id in ir.ids() {
-            let reads_large = ir[id].args.iter().any(|arg| large_ids[arg.index()]);
-            match ir[id].op {
-                _ if ir.storage(id) == DType::F64 => return true,
-                Op::Leaf(leaf) => {
-                    large_ids[id.index()] = match ir.leaf(leaf).role {
-                        Role::Ids(bound) => bound > 1 << 24,
-                        Role::Input => ir.leaf(leaf).dtype == DType::I64,
-                        _ => false,
-                    }
-                }
-                Op::Gather(_) => large_ids[id.index()] = reads_large,
-                _ if reads_large => return true,
-                _ => {}
-            }
-        }
-        self.outputs.iter().any(|(_, node, _)| large_ids[node.index()])
     }
 }
 

@@ -268,7 +268,11 @@ impl<'t> Value<'t> {
             );
             return first;
         }
-        let node = first.trace.push(op, &values.map(|value| value.node), None);
+        let operands = values.map(|value| value.node);
+        let node = match first.trace.exactly(op, &operands) {
+            Some(node) => node,
+            None => first.trace.push(op, &operands, None),
+        };
         Self { trace: first.trace, node, kind, place }
     }
 

@@ -7,6 +7,7 @@
 #[cfg(feature = "mpi")]
 mod exchange;
 mod op;
+mod precision;
 mod print;
 mod sets;
 mod verify;
@@ -109,7 +110,7 @@ pub(crate) struct Declarations {
     pub sets: Sets,
     pub leaves: Vec<Leaf>,
     pub tables: Vec<Arc<[f64]>>,
-    /// The type of all arithmetic and of stored intermediate values: `F64` if anything in the program is, else `F32`.
+    /// `F32` or `F64`: the type of matmuls, and of all other arithmetic and intermediate values that are not double.
     pub real: DType,
 }
 
@@ -117,14 +118,16 @@ pub(crate) struct Declarations {
 pub(crate) struct Ir {
     pub nodes: Vec<Node>,
     pub declared: Declarations,
+    reads_double: Vec<bool>,
 }
 
 impl Ir {
     pub fn new(declared: Declarations) -> Self {
-        Self { nodes: Vec::new(), declared }
+        Self { nodes: Vec::new(), declared, reads_double: Vec::new() }
     }
 
     pub fn push(&mut self, node: Node) -> NodeId {
+        self.reads_double.push(self.will_read_double(&node));
         self.nodes.push(node);
         NodeId::new(self.nodes.len() - 1)
     }
@@ -139,17 +142,6 @@ impl Ir {
 
     pub fn leaf(&self, leaf: LeafId) -> &Leaf {
         &self.declared.leaves[leaf.index()]
-    }
-
-    /// The element type that a node has in memory.
-    pub fn storage(&self, node: NodeId) -> DType {
-        match self[node].op {
-            Op::Leaf(leaf) => self.leaf(leaf).dtype,
-            Op::Cast(dtype) => dtype,
-            #[cfg(feature = "mpi")]
-            Op::Exchange(_) => self.storage(self[node].args[0]),
-            _ => self.declared.real,
-        }
     }
 
     /// Which nodes the `roots` depend on, themselves included.

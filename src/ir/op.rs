@@ -27,8 +27,10 @@ pub(crate) enum Op {
     Binary(Binary),
     /// `condition != 0 ? a : b`.
     Select,
-    /// Rounds to an element type. Only a cast is stored in anything but the program's real type.
+    /// Rounds to an element type, and is stored in it.
     Cast(DType),
+    /// What each element of an `I64` leaf loses on becoming an `f64`.
+    Residue,
 
     /// Broadcasts to the node's type.
     Expand,
@@ -45,6 +47,8 @@ pub(crate) enum Op {
 
     /// Reads each row's target.
     Gather(MapId),
+    /// For each row of the second operand, one id, that row of the first; or zeros if there is none.
+    Pick,
     /// Reduces each target's rows. With no rows, the result is the reduction's identity.
     Aggregate(Reduction, MapId),
     /// `x W`, or `x W'`, over the last axis of `x`; each row takes the matrix of its target.
@@ -87,7 +91,10 @@ impl Op {
     /// Whether a gradient passes from the result to any operand.
     pub fn has_gradient(self) -> bool {
         match self {
-            Self::Detach | Self::Aggregate(Reduction::Shift, _) | Self::Unary(Unary::Sign | Unary::Floor) => false,
+            Self::Detach
+            | Self::Residue
+            | Self::Aggregate(Reduction::Shift, _)
+            | Self::Unary(Unary::Sign | Unary::Floor) => false,
             Self::Binary(f) => !f.is_comparison(),
             Self::Cast(dtype) => dtype.is_float(),
             _ => true,

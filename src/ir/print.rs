@@ -36,6 +36,8 @@ impl Ir {
             Op::Binary(f) => f.name().into(),
             Op::Select => "select".into(),
             Op::Cast(dtype) => format!("cast.{dtype}"),
+            Op::Residue => "residue".into(),
+            Op::Pick => "pick".into(),
             Op::Expand => "expand".into(),
             Op::Reshape => "reshape".into(),
             Op::Transpose(a, b) => format!("transpose.{a}.{b}"),

@@ -38,6 +38,7 @@ pub(crate) fn infer(ir: &Ir, op: Op, args: &[NodeId], given: Option<Type>) -> Op
         (Op::Keep { .. }, []) => given,
 
         (Op::Unary(_) | Op::Cast(_) | Op::Detach | Op::Separable | Op::Anchor(_), &[x]) => Some(x),
+        (Op::Residue, &[x]) => matches!(ir[args[0]].op, Op::Leaf(_)).then_some(x),
         (Op::Binary(_), &[a, b]) => broadcast(a, b),
         (Op::Select, &[condition, a, b]) => broadcast(condition, a).and_then(|ty| broadcast(ty, b)),
 
@@ -65,6 +66,9 @@ pub(crate) fn infer(ir: &Ir, op: Op, args: &[NodeId], given: Option<Type>) -> Op
         }
 
         (Op::Gather(map), &[x]) => (x.set == sets.map(map).to).then_some(Type { set: sets.map(map).from, ..x }),
+        (Op::Pick, &[table, ids]) => {
+            (sets.is_fixed(table.set) && ids.shape.size() == 1).then_some(Type { set: ids.set, ..table })
+        }
         (Op::Aggregate(_, map), &[x]) => (x.set == sets.map(map).from).then_some(Type { set: sets.map(map).to, ..x }),
         (Op::Matmul { map, transposed }, &[x, w]) => {
             let (inner, outer) = if transposed { (1, 0) } else { (0, 1) };

@@ -2,7 +2,8 @@
 
 use super::Builder;
 use super::mask::Mask;
-use crate::ir::{Binary, Fold, MapKind, NodeId, Op, Reduction, SetId, Type, Unary};
+use crate::base::Shape;
+use crate::ir::{Binary, Fold, MapKind, NodeId, Op, Reduction, SetId, SetKind, Type, Unary};
 
 /// What the cotangent `g` of `node` adds to that of its operand at `position`. `g` is 0 outside `mask`.
 pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeId, mask: &Mask) -> Option<NodeId> {
@@ -33,6 +34,7 @@ pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeI
         }
 
         Op::Gather(map) => b.sum_by(map, g),
+        Op::Pick if position == 0 => sum_by_ids(b, args[1], g, ty),
         Op::Aggregate(Reduction::SUM, map) => b.gather(map, g),
         Op::Aggregate(Reduction::Fold(_), map) => {
             let extreme = b.gather(map, node);
@@ -52,7 +54,21 @@ pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeI
         Op::Outer(map) => b.node(Op::Matmul { map, transposed: position == 0 }, &[args[1 - position], g], None),
         _ => return None,
     };
+    // Or one double value would make the whole backward pass double.
+    let is_too_precise = b.ir.precision(part) != b.ir.precision(x) && b.ir.is_double(part);
+    let part = if is_too_precise { b.node(Op::Cast(b.ir.precision(x)), &[part], None) } else { part };
     Some(unbroadcast(b, part, ty))
+}
+
+/// Adds each row of `g` to the row of `table` that its id names. Computed ids have no sorted lists to sweep, so this is
+/// a matmul with their one-hot rows, which are no wider than the scores that an `argmax` took them from.
+fn sum_by_ids(b: &mut Builder, ids: NodeId, g: NodeId, table: Type) -> NodeId {
+    let &SetKind::Fixed(bound) = b.ir.sets().set(table.set) else { unreachable!("only a fixed set is picked from") };
+    let all = b.node(Op::Iota, &[], Some(Type { set: SetId::SHARED, shape: Shape::new(&[bound]) }));
+    let (ids, rows) = (b.reshape(ids, Shape::ONE), b.map(MapKind::All(b[ids].ty.set)));
+    let operands = [b.binary(Binary::Eq, all, ids), b.reshape(g, Shape::new(&[table.shape.size()]))];
+    let sums = b.node(Op::Outer(rows), &operands, None);
+    b.node(Op::Reshape, &[sums], Some(table))
 }
 
 fn unary(b: &mut Builder, f: Unary, x: NodeId, y: NodeId, g: NodeId, mask: &Mask) -> Option<NodeId> {
@@ -178,7 +194,7 @@ fn unbroadcast(b: &mut Builder, mut g: NodeId, to: Type) -> NodeId {
     let (early, late) = if b.ir.sets().is_edges(from.set) { (None, all) } else { (all, None) };
     g = early.map_or(g, |all| b.sum_by(all, g));
     if to.shape.size() == 1 && from.shape.size() > 1 {
-        g = b.reshape(g, crate::base::Shape::new(&[from.shape.size()]));
+        g = b.reshape(g, Shape::new(&[from.shape.size()]));
         g = b.node(Op::Reduce(Fold::Sum, 0), &[g], None);
     } else if from.shape.size() > to.shape.size() {
         for axis in (0..from.shape.rank()).rev().filter(|&axis| from.shape.dim(axis) > to.shape.dim(axis)) {

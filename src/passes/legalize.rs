@@ -24,14 +24,15 @@ pub(super) fn legalize(source: &Goal, dtypes: &[DType], rewrites: Rewrites) -> G
                 return b.node(Op::Matmul { map, transposed }, &[x, matrix], None);
             };
             let sorted = b.gather(unsort, visit.args[0]);
+            let sorted = stored_as(b, sorted, b.ir.declared.real);
             let product = b.node(Op::Matmul { map: key, transposed }, &[sorted, matrix], None);
             b.sum_by(unsort, product)
         }
         Op::Outer(map) => {
             let sorting = sorting(b, map);
-            let operands = [0, 1].map(|arg| match sorting {
-                Some((unsort, _)) => b.gather(unsort, visit.args[arg]),
-                None => stored_as(b, visit.args[arg], b.ir.declared.real),
+            let operands = [0, 1].map(|arg| {
+                let rows = sorting.map_or(visit.args[arg], |(unsort, _)| b.gather(unsort, visit.args[arg]));
+                stored_as(b, rows, b.ir.declared.real)
             });
             b.node(Op::Outer(sorting.map_or(map, |(_, key)| key)), &operands, None)
         }

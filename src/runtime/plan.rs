@@ -334,7 +334,7 @@ impl fmt::Display for Plan {
             format!(
                 "cuda: {}; cpu: {}",
                 CudaLayout::new(ir, kernel).describe(),
-                CpuLayout::new(ir, kernel, vector_bytes).describe()
+                CpuLayout::new(kernel, vector_bytes).describe()
             )
         };
         let (kernels, matmuls) = (self.kernel_count(), self.schedule.steps().count() - self.kernel_count());

@@ -19,6 +19,8 @@ entity!(
 #[derive(Clone, Debug)]
 pub(crate) struct Kernel {
     pub domain: Domain,
+    /// The type of all its arithmetic.
+    pub real: DType,
     pub indexing: Indexing,
     pub rows: Vec<Row>,
     pub instrs: Vec<Instruction>,
@@ -53,6 +55,8 @@ pub(crate) enum Row {
     Edge,
     /// Another row's target, which may be none if the map is partial.
     Via(MapId, RowId),
+    /// The row that a stored id names, or none unless it is below this bound.
+    Picked(Place, usize),
 }
 
 /// Elements of a table in memory.
@@ -63,6 +67,8 @@ pub(crate) struct Place {
     pub row: RowId,
     pub row_size: usize,
     pub index: Index,
+    /// Whether to read, of each `I64`, what it loses on becoming a real.
+    pub is_residue: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -162,7 +168,9 @@ impl Kernel {
     }
 
     pub fn loads(&self) -> impl Iterator<Item = Place> {
-        self.instrs.iter().filter_map(|each| if let Instr::Load(place) = each.instr { Some(place) } else { None })
+        let values =
+            self.instrs.iter().filter_map(|each| if let Instr::Load(place) = each.instr { Some(place) } else { None });
+        values.chain(self.rows.iter().filter_map(|row| if let Row::Picked(ids, _) = row { Some(*ids) } else { None }))
     }
 
     pub fn reduces_across(&self) -> bool {
@@ -178,12 +186,15 @@ impl Kernel {
         match self.rows[row.index()] {
             Row::Shared | Row::Own => Stage::Before,
             Row::Edge => Stage::Loop,
-            Row::Via(_, from) => self.row_stage(from),
+            Row::Via(_, from) | Row::Picked(Place { row: from, .. }, _) => self.row_stage(from),
         }
     }
 
     pub fn may_be_absent(&self, ir: &Ir, row: RowId) -> bool {
-        matches!(self.rows[row.index()], Row::Via(map, from) if ir.sets().is_partial(map) || self.may_be_absent(ir, from))
+        match self.rows[row.index()] {
+            Row::Via(map, from) => ir.sets().is_partial(map) || self.may_be_absent(ir, from),
+            row => matches!(row, Row::Picked(..)),
+        }
     }
 }
 

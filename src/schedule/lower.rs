@@ -7,7 +7,7 @@ use super::index::{Class, Frame, Index, Indexing, axes};
 use super::kernel::{Accumulator, Domain, Instr, InstrId, Instruction, Kernel, Place, Row, RowId, Stage};
 use super::roots::Roots;
 use super::tasks::Target;
-use crate::ir::{Binary, Fold, Ir, MapId, MapKind, NodeId, Op, Reduction, SetId, Unary};
+use crate::ir::{Binary, Fold, Ir, MapId, MapKind, NodeId, Op, Reduction, SetId, SetKind, Unary};
 use rustc_hash::FxHashMap;
 
 /// A reduction that is not along the frame's width is written out if it is no longer than this.
@@ -62,13 +62,26 @@ impl<'a> Lowering<'a> {
     pub fn new(ir: &'a Ir, roots: &'a Roots, domain: Domain, frame: Frame) -> Self {
         let indexing = Indexing { frame, digits: Vec::new() };
         let (instrs, accumulators, stores, members) = Default::default();
-        let kernel = Kernel { domain, indexing, rows: Vec::new(), instrs, accumulators, stores, members };
+        let kernel = Kernel {
+            domain,
+            real: ir.declared.real,
+            indexing,
+            rows: Vec::new(),
+            instrs,
+            accumulators,
+            stores,
+            members,
+        };
         let (lowered, known, forms, accumulated) = Default::default();
         Self { ir, roots, kernel, members: Vec::new(), lowered, known, forms, accumulated, unrolling: false }
     }
 
     /// This kernel, computing and storing `target` too.
     pub fn with(mut self, target: Target) -> Result<Self, Misfit> {
+        let real = self.ir.arithmetic(target.value());
+        if std::mem::replace(&mut self.kernel.real, real) != real && !self.members.is_empty() {
+            return Err(Misfit::Conflict);
+        }
         self.members.push(target);
         self.kernel.members.push(target.root);
         match self.kernel.indexing.views(self.ir[target.value()].ty.shape.size())[..] {
@@ -122,7 +135,7 @@ impl<'a> Lowering<'a> {
             index = self.kernel.indexing.through(view, &axes(ir[piece].ty.shape, |axis| whole.stride(axis)));
             index.offset += start * whole.stride(axis.into());
         }
-        let kernel = &mut self.kernel;
+        let kernel = &self.kernel;
         let too_late = kernel.row_stage(row) == Stage::Loop && kernel[value].stage == Stage::After;
         let holds_too_much = kernel.frame().width > MAX_HELD_WIDTH
             && kernel.reduces_across()
@@ -130,8 +143,8 @@ impl<'a> Lowering<'a> {
         if too_late || holds_too_much || self.forms[value.index()] != Form::Free {
             return Err(Misfit::Conflict);
         }
-        let place = Place { node: root, dtype: ir.storage(root), row, row_size: ir[root].ty.shape.size(), index };
-        kernel.stores.push((place, value));
+        let place = self.place(root, root, row, index);
+        self.kernel.stores.push((place, value));
         Ok(self)
     }
 
@@ -184,10 +197,14 @@ impl<'a> Lowering<'a> {
         Ok(value)
     }
 
-    /// Reads the memory of `source` as rows of `node`.
-    fn load(&mut self, source: NodeId, node: NodeId, row: RowId, index: Index) -> Lowered {
+    /// The memory of `source`, as rows of `node`.
+    fn place(&self, source: NodeId, node: NodeId, row: RowId, index: Index) -> Place {
         let (dtype, row_size) = (self.ir.storage(source), self.ir[node].ty.shape.size());
-        self.push(Instr::Load(Place { node: source, dtype, row, row_size, index }))
+        Place { node: source, dtype, row, row_size, index, is_residue: false }
+    }
+
+    fn load(&mut self, source: NodeId, node: NodeId, row: RowId, index: Index) -> Lowered {
+        self.push(Instr::Load(self.place(source, node, row, index)))
     }
 
     fn compute(&mut self, node: NodeId, row: RowId, index: Index) -> Lowered {
@@ -204,7 +221,8 @@ impl<'a> Lowering<'a> {
 
             Op::Unary(f) => Instr::Unary(f, self.operand(node, 0, row, index)?),
             Op::Binary(f) => Instr::Binary(f, self.operand(node, 0, row, index)?, self.operand(node, 1, row, index)?),
-            Op::Cast(dtype) if dtype == ir.declared.real => return self.operand(node, 0, row, index),
+            Op::Residue => Instr::Load(Place { is_residue: true, ..self.place(args[0], node, row, index) }),
+            Op::Cast(dtype) if dtype == self.kernel.real => return self.operand(node, 0, row, index),
             Op::Cast(dtype) => Instr::Round(dtype, self.operand(node, 0, row, index)?),
             Op::Select => {
                 let condition = self.operand(node, 0, row, index)?;
@@ -240,6 +258,7 @@ impl<'a> Lowering<'a> {
             Op::Reduce(fold, axis) => return self.reduce(node, fold, axis.into(), row, index),
 
             Op::Gather(map) => return self.gather(map, args[0], row, index),
+            Op::Pick => return self.pick(args[0], args[1], row, index),
             Op::Aggregate(reduction, map) if self.kernel.domain == Domain::Sweep(map) => {
                 Instr::Result(self.accumulate(node, reduction, index)?)
             }
@@ -342,7 +361,7 @@ impl<'a> Lowering<'a> {
         let is_always_at_hand = ir[node].op == Op::Binary(Binary::Mul) && !self.roots.has(node);
         match self.kernel[value].instr {
             Instr::Binary(Binary::Mul, ..) if fold == Fold::Sum && !is_always_at_hand => {
-                self.push(Instr::Round(ir.declared.real, value))
+                self.push(Instr::Round(self.kernel.real, value))
             }
             _ => Ok(value),
         }
@@ -351,9 +370,26 @@ impl<'a> Lowering<'a> {
     fn gather(&mut self, map: MapId, table: NodeId, row: RowId, index: Index) -> Lowered {
         let is_own = self.kernel.domain == Domain::Sweep(map) && self.kernel.rows[row.index()] == Row::Edge;
         let target = self.row(if is_own { Row::Own } else { Row::Via(map, row) });
+        match self.ir.sets().is_partial(map) {
+            true => self.zero_if_absent(table, target, index),
+            false => self.lower(table, target, index),
+        }
+    }
+
+    /// A row's number is known before any value is computed, so the ids must come from memory.
+    fn pick(&mut self, table: NodeId, ids: NodeId, row: RowId, index: Index) -> Lowered {
+        let id = self.lower(ids, row, Index::default())?;
+        let &SetKind::Fixed(bound) = self.ir.sets().set(self.ir[table].ty.set) else { return Err(Misfit::Conflict) };
+        let Instr::Load(place) = self.kernel[id].instr else {
+            return Err(if self.roots.has(ids) { Misfit::Conflict } else { Misfit::Store(ids) });
+        };
+        let target = self.row(Row::Picked(place, bound));
+        self.zero_if_absent(table, target, index)
+    }
+
+    fn zero_if_absent(&mut self, table: NodeId, target: RowId, index: Index) -> Lowered {
         let value = self.lower(table, target, index)?;
-        let is_zero_if_absent = matches!(self.kernel[value].instr, Instr::Load(place) if place.row == target);
-        if !self.ir.sets().is_partial(map) || is_zero_if_absent {
+        if matches!(self.kernel[value].instr, Instr::Load(place) if place.row == target) {
             return Ok(value);
         }
         let (exists, zero) = (self.push(Instr::Exists(target))?, self.constant(0.0)?);
@@ -368,7 +404,7 @@ impl<'a> Lowering<'a> {
             && matches!(self.kernel[value].instr, Instr::Binary(Binary::Mul, ..))
             && self.has_sum_as_factor(value, MAX_FACTOR_DEPTH)
         {
-            value = self.push(Instr::Round(self.ir.declared.real, value))?;
+            value = self.push(Instr::Round(self.kernel.real, value))?;
         }
         let shift = match self.forms[value.index()] {
             _ if self.kernel[value].stage == Stage::After => return Err(Misfit::Conflict),
@@ -447,7 +483,7 @@ impl<'a> Lowering<'a> {
             (Instr::Unary(Unary::Neg, _) | Instr::Across(Fold::Sum, _), &[Scaled(m)])
             | (Instr::Binary(Binary::Mul | Binary::Div, ..), &[Scaled(m), Free])
             | (Instr::Binary(Binary::Mul, ..), &[Free, Scaled(m)]) => Scaled(m),
-            (Instr::Round(dtype, _), &[Scaled(m)]) if dtype == self.ir.declared.real => Scaled(m),
+            (Instr::Round(dtype, _), &[Scaled(m)]) if dtype == self.kernel.real => Scaled(m),
             (Instr::Binary(Binary::Add | Binary::Sub, ..) | Instr::Terms(..), &[Scaled(m), Scaled(n)])
             | (Instr::Select(..), &[Free, Free, Scaled(m), Scaled(n)])
                 if m == n =>

@@ -27,6 +27,7 @@ pub(super) enum Reason {
     Broadcast,
     Totalled,
     Reused,
+    Converted,
     Joined,
     TooLarge,
     Misfit,
@@ -46,6 +47,7 @@ impl Reason {
             Self::Broadcast => "all rows read it",
             Self::Totalled => "a total reads it",
             Self::Reused => "it has several uses and is dear to recompute",
+            Self::Converted => "it passes between kernels in f32 and in f64",
             Self::Joined => "its pieces are written side by side",
             Self::TooLarge => "its kernel would be too large",
             Self::Misfit => "its rows are shaped unlike those of its users",
@@ -74,7 +76,7 @@ pub(super) fn aliased(ir: &Ir, mut node: NodeId, rows_only: bool) -> NodeId {
 
 /// Whether a node costs no more to make than to load.
 fn is_free(op: Op) -> bool {
-    matches!(op, Op::Const(_) | Op::Iota | Op::Degree(_) | Op::Keep { .. })
+    matches!(op, Op::Const(_) | Op::Residue | Op::Iota | Op::Degree(_) | Op::Keep { .. })
 }
 
 /// What lies under a chain of operators that only choose which element to read.
@@ -92,6 +94,7 @@ impl Roots {
         let mut read_by_rows = vec![false; ir.nodes.len()];
         for node in ir.ids().filter(|node| live[node.index()]) {
             roots.mark_needs(ir, node);
+            roots.mark_conversions(ir, node);
             if ir[node].ty.set != SetId::SHARED {
                 ir[node].args.iter().for_each(|&arg| read_by_rows[under(ir, arg, false).index()] = true);
             }
@@ -174,9 +177,19 @@ impl Roots {
             Op::Gather(map) if !ir.sets().is_injective(map) => {
                 self.mark_unless_free(ir, under(ir, args[0], true), Reason::Gathered);
             }
+            Op::Pick => args.iter().for_each(|&arg| self.mark_unless_free(ir, under(ir, arg, true), Reason::Gathered)),
             Op::Reshape if ir[args[0]].ty.set != set => self.mark(args[0], Reason::Gathered),
             Op::Concat(_) if args.len() > 8 || !ir.sets().is_edges(set) => self.mark(node, Reason::Joined),
             _ => {}
+        }
+    }
+
+    /// A kernel has one type of arithmetic, so an operand that is computed in the other comes from memory.
+    fn mark_conversions(&mut self, ir: &Ir, node: NodeId) {
+        for operand in ir[node].args.iter().map(|&arg| under(ir, arg, true)) {
+            if ir.arithmetic(operand) != ir.arithmetic(node) {
+                self.mark_unless_free(ir, operand, Reason::Converted);
+            }
         }
     }
 

@@ -9,6 +9,8 @@ use crate::ir::{Ir, NodeId, Op, Reduction};
 
 /// The most frames that are tried for one task.
 const MAX_FRAMES: usize = 8;
+/// How many times a frame may repeat the work on a row.
+const MAX_REPEATS: usize = 16;
 
 /// A root, or one piece of a concatenation, whose pieces may have unlike shapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,6 +149,10 @@ fn frames(ir: &Ir, target: Target, inner: &[NodeId]) -> Vec<Frame> {
             frames.extend([(shape.size() / shape.last(), shape.last()), (shape.dim(0), shape.stride(0))]);
         }
     }
+    // In a frame far larger than any row, each element would work out a whole reduction again. Storing it is cheaper.
+    let operands = inner.iter().flat_map(|&node| &ir[node].args);
+    let largest = operands.map(|&node| ir[node].ty.shape.size()).fold(size, usize::max);
+    frames.retain(|&(heads, width)| heads * width <= MAX_REPEATS * largest);
     let mut chosen: Vec<Frame> = Vec::new();
     for (heads, width) in frames.into_iter().filter(|&(h, d)| h > 0 && [1, h, d, h * d].contains(&size)) {
         if !chosen.contains(&Frame { heads, width }) && (chosen.len() < MAX_FRAMES || (heads, width) == (1, size)) {

@@ -4,6 +4,7 @@ mod api;
 mod cases;
 mod closures;
 mod conveniences;
+mod costs;
 mod determinism;
 mod fusion;
 mod guest;
