@@ -1,4 +1,4 @@
-// What both targets share. The printer defines SS_INLINE, SS_DOUBLE and SS_LANES before it.
+// What both targets share. src/codegen/prelude.rs defines SS_INLINE, SS_DOUBLE and SS_LANES before it.
 typedef unsigned char u8;
 typedef unsigned short u16;
 typedef unsigned int u32;
@@ -19,8 +19,9 @@ typedef float real;
 #define SS_MIX(x) (x = (x ^ (x >> 16)) * 0x7feb352du, x = (x ^ (x >> 15)) * 0x846ca68bu, x ^ (x >> 16))
 #define SS_GOLDEN 0x9e3779b9u
 SS_INLINE u32 ss_mix(u32 x) { return SS_MIX(x); }
-SS_INLINE u32 ss_row_key(const u32 *key, u32 site, u32 row) {
-    return ss_mix(ss_mix(row ^ key[0]) + (key[1] ^ ss_mix(site)));
+typedef struct { u32 low, high; } Key;
+SS_INLINE u32 ss_row_key(Key key, u32 site, u32 row) {
+    return ss_mix(ss_mix(row ^ key.low) + (key.high ^ ss_mix(site)));
 }
 SS_INLINE real ss_keep_one(u32 row_key, u32 column, u32 threshold) {
     return ss_mix(row_key + column * SS_GOLDEN) >> 8 >= threshold;

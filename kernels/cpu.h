@@ -27,7 +27,7 @@ typedef vec nar;
 
 SS_INLINE vec ss_splat(real x) { return x - (vec){0}; }
 #define ss_narrow ss_splat
-#define SS_NUMBER(narrow) (narrow)[0]
+#define ss_number(narrow) (narrow)[0]
 SS_INLINE vec ss_blend(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
 // The first `n` lanes of `a`, and the others of `b`.
 SS_INLINE vec ss_first(int n, vec a, vec b) { return n == SS_LANES ? a : ss_blend((ivec){SS_IOTA} < n, a, b); }

@@ -5,23 +5,21 @@
 #else
 #define SS_LIBM(name) __builtin_##name##f
 #endif
-#define SS_BY_LANE(name)                                                                                      \
+#define SS_LIBRARY_UNARY(name)                                                                                \
     static __attribute__((noinline, unused)) vec ss_##name(vec x) {                                           \
         vec y = {0};                                                                                          \
         for (int j = 0; j < SS_LANES; j++) y[j] = j && ((ivec)x)[j] == ((ivec)x)[j - 1] ? y[j - 1] : SS_LIBM(name)(x[j]); \
         return y;                                                                                             \
     }
-SS_BY_LANE(sin)
-SS_BY_LANE(cos)
-
-static __attribute__((noinline, unused)) vec ss_pow(vec x, vec exponent) {
-    vec y = {0};
-    for (int j = 0; j < SS_LANES; j++) {
-        const int same = j && ((ivec)x)[j] == ((ivec)x)[j - 1] && exponent[j] == exponent[j - 1];
-        y[j] = same ? y[j - 1] : SS_LIBM(pow)(x[j], exponent[j]);
+#define SS_LIBRARY_BINARY(name)                                                                \
+    static __attribute__((noinline)) vec ss_##name(vec a, vec b) {                             \
+        vec y = {0};                                                                           \
+        for (int j = 0; j < SS_LANES; j++) {                                                   \
+            const int same = j && ((ivec)a)[j] == ((ivec)a)[j - 1] && ((ivec)b)[j] == ((ivec)b)[j - 1]; \
+            y[j] = same ? y[j - 1] : SS_LIBM(name)(a[j], b[j]);                                \
+        }                                                                                      \
+        return y;                                                                              \
     }
-    return y;
-}
 
 SS_INLINE vec ss_sqrt(vec x) {
 #if defined(__AVX__) && SS_DOUBLE
@@ -40,12 +38,12 @@ SS_INLINE vec ss_floor(vec x) {
 }
 
 #if SS_DOUBLE
-SS_BY_LANE(exp)
-SS_BY_LANE(expm1)
-SS_BY_LANE(log)
-SS_BY_LANE(log1p)
-SS_BY_LANE(tanh)
-SS_BY_LANE(erf)
+SS_LIBRARY_UNARY(exp)
+SS_LIBRARY_UNARY(expm1)
+SS_LIBRARY_UNARY(log)
+SS_LIBRARY_UNARY(log1p)
+SS_LIBRARY_UNARY(tanh)
+SS_LIBRARY_UNARY(erf)
 #else
 #define SS_HORNER(x, p, c) ss_fma(x, p, ss_splat(c))
 SS_INLINE vec ss_with_sign(vec size, vec x) { return (vec)((ivec)size | ((ivec)x & (ivec)ss_splat(-0.0f))); }

@@ -20,7 +20,7 @@ typedef real nar;
 
 SS_INLINE vec ss_splat(real x) { SS_LANEWISE(x) }
 SS_INLINE nar ss_narrow(real x) { return x; }
-#define SS_NUMBER(narrow) (narrow)
+#define ss_number(narrow) (narrow)
 SS_INLINE vec ss_first(int, vec a, vec) { return a; }
 SS_INLINE vec ss_ramp(int first, int step) { SS_LANEWISE(first + j * step) }
 SS_INLINE bool ss_any_above(nar x, real limit) { return x > limit; }
@@ -34,6 +34,8 @@ SS_INLINE vec ss_keep(u32 row_key, u32 column, u32 step, u32 threshold) {
 #define SS_BINARY(name, expression)                                    \
     SS_INLINE real ss_##name(real a, real b) { return expression; } \
     SS_INLINE vec ss_##name(vec a, vec b) { SS_LANEWISE(ss_##name(a[j], b[j])) }
+#define SS_LIBRARY_UNARY(name) SS_UNARY(name, name(x))
+#define SS_LIBRARY_BINARY(name) SS_BINARY(name, name(a, b))
 #define SS_COMPARISON(name, test)                                                                   \
     SS_BINARY(name, a test b)                                                                       \
     SS_INLINE real ss_select_##name(real l, real r, real a, real b) { return l test r ? a : b; } \
@@ -47,22 +49,11 @@ SS_BINARY(add, a + b)
 SS_BINARY(sub, a - b)
 SS_BINARY(mul, a * b)
 SS_BINARY(div, a / b)
-SS_BINARY(pow, pow(a, b))
 SS_BINARY(max, a > b || a != a ? a : b)
 SS_BINARY(min, a < b || a != a ? a : b)
 SS_UNARY(neg, -x)
 SS_UNARY(abs, fabs(x))
 SS_UNARY(sign, x > 0 ? 1 : x < 0 ? -1 : x)
-SS_UNARY(floor, floor(x))
-SS_UNARY(sqrt, sqrt(x))
-SS_UNARY(exp, exp(x))
-SS_UNARY(expm1, expm1(x))
-SS_UNARY(log, log(x))
-SS_UNARY(log1p, log1p(x))
-SS_UNARY(sin, sin(x))
-SS_UNARY(cos, cos(x))
-SS_UNARY(tanh, tanh(x))
-SS_UNARY(erf, erf(x))
 SS_UNARY(sigmoid, 1 / (1 + exp(-x)))
 SS_UNARY(relu, x < 0 ? 0 : x)
 SS_UNARY(softplus, ss_relu(x) + log1p(exp(-fabs(x))))
@@ -159,25 +150,24 @@ template <auto store, class T, int N> SS_INLINE void ss_store_row(T *row, int la
 }
 
 // Reads an item's row numbers from an interleaved array, a piece ahead of their use.
-struct Column {
+struct List {
     struct alignas(4 * SS_PIECE) Piece { u32 numbers[SS_PIECE]; };
     const Piece *__restrict__ next;
-    const u32 begin, end;
-    Piece held = {}, ahead = {};
-
-    SS_INLINE Column(const u32 *__restrict__ numbers, u32 begin, u32 end)
-        : next((const Piece *)numbers + begin), begin(begin), end(end) {
-        if (begin < end) ahead = *next;
-    }
-
-    // The N numbers from `base` on. Moving the rest down keeps them in registers.
-    template <int N> SS_INLINE void take(u32 base, u32 (&rows)[N]) {
-        if (N == SS_PIECE || (base - begin) % SS_PIECE == 0) {
-            held = ahead;
-            next += SS_WOVEN;
-            if (end - base > SS_PIECE) ahead = *next;
-        }
-        _Pragma("unroll") for (int j = 0; j < N; j++) rows[j] = held.numbers[j];
-        _Pragma("unroll") for (int j = N; j < SS_PIECE; j++) held.numbers[j - N] = held.numbers[j];
-    }
+    u32 begin, end;
+    Piece held, ahead;
 };
+SS_INLINE List ss_open_list(const u32 *__restrict__ numbers, u32 begin, u32 end) {
+    List list = {(const List::Piece *)numbers + begin, begin, end};
+    if (begin < end) list.ahead = *list.next;
+    return list;
+}
+// The N numbers from `base` on. Moving the rest down keeps them in registers.
+template <int N> SS_INLINE void ss_take(List &list, u32 base, u32 (&rows)[N]) {
+    if (N == SS_PIECE || (base - list.begin) % SS_PIECE == 0) {
+        list.held = list.ahead;
+        list.next += SS_INTERLEAVED;
+        if (list.end - base > SS_PIECE) list.ahead = *list.next;
+    }
+    _Pragma("unroll") for (int j = 0; j < N; j++) rows[j] = list.held.numbers[j];
+    _Pragma("unroll") for (int j = N; j < SS_PIECE; j++) list.held.numbers[j - N] = list.held.numbers[j];
+}

@@ -62,6 +62,7 @@ pub mod nn;
 mod passes;
 mod runtime;
 mod schedule;
+mod target;
 
 pub use base::{DType, Error, ErrorKind, Init, Result};
 pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values, Vertex, Vertices, concat};

@@ -7,6 +7,7 @@ use crate::base::Result;
 use crate::base::files::{cache_folder, write_atomically};
 use crate::base::fork::Lock;
 use crate::base::parallel::{cores, in_parallel};
+use crate::codegen::Source;
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -50,11 +51,11 @@ impl<T: Send + Sync> Loaded<T> {
     /// A kernel for each source. Those that are not loaded are `build`t once each, side by side, and then `load`ed.
     pub fn get<B: Send>(
         &self,
-        sources: &[&str],
-        build: impl Fn(&str) -> Result<B> + Sync,
+        sources: &[&Source],
+        build: impl Fn(&Source) -> Result<B> + Sync,
         load: impl Fn(B) -> Result<T>,
     ) -> Result<Vec<Arc<T>>> {
-        let names: Vec<String> = sources.iter().map(|source| fingerprint(&[source])).collect();
+        let names: Vec<String> = sources.iter().map(|source| fingerprint(&[&source.text])).collect();
         let (mut found, mut missing) = (HashMap::new(), Vec::new());
         for (name, source) in names.iter().zip(sources) {
             found.entry(name).or_insert_with(|| {
@@ -64,7 +65,7 @@ impl<T: Send + Sync> Loaded<T> {
             });
         }
         // The longest first, so that no core is left with a large kernel at the end.
-        missing.sort_by_key(|(_, source)| std::cmp::Reverse(source.len()));
+        missing.sort_by_key(|(_, source)| std::cmp::Reverse(source.text.len()));
         for ((name, _), built) in missing.iter().zip(in_parallel(cores(), &missing, |(_, source)| build(source))?) {
             let kernel = Arc::new(load(built)?);
             self.0.lock().insert((*name).clone(), Arc::downgrade(&kernel));

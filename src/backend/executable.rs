@@ -6,7 +6,7 @@ use super::{Backend, Call, Memory, Runnable};
 use crate::base::fork::Lock;
 use crate::base::profile::{self, Work};
 use crate::base::{DType, Error, Recent, Result};
-use crate::codegen::Arg;
+use crate::codegen::{self, Arg};
 use crate::graph::{Binding, IndexMap, Indices, WorkList, WorkStyle};
 use crate::ir::{Ir, MapId, MapKind, NodeId};
 use crate::schedule::{Domain, Gemm, GemmKind, Home, Phase, Schedule, Step};
@@ -59,9 +59,7 @@ pub(super) type Built<E> = (Vec<Compiled<<E as Engine>::Kernel>>, <E as Engine>:
 
 pub(super) struct Compiled<K> {
     pub kernel: K,
-    pub args: Vec<Arg>,
-    pub style: WorkStyle,
-    pub slot_bytes: usize,
+    pub launch: codegen::Launch,
 }
 
 pub(super) enum Launch<'a, K> {
@@ -250,9 +248,9 @@ impl<E: Engine> Runnable for Executable<E> {
     fn warm(&self, binding: &Binding) -> Result<()> {
         let mut resolver = Resolver::new(self, binding, &self.tables);
         for (kernel, code) in self.schedule.kernels().zip(&self.kernels) {
-            let mut indices = code.args.iter().filter(|arg| !matches!(arg, Arg::Read(..) | Arg::Write(..)));
-            indices.try_for_each(|&arg| resolver.word(arg, code.style).map(drop))?;
-            kernel.domain.map().map(|map| resolver.work(map, code.style)).transpose()?;
+            let mut indices = code.launch.args.iter().filter(|arg| !matches!(arg, Arg::Read(..) | Arg::Write(..)));
+            indices.try_for_each(|&arg| resolver.word(arg, code.launch.style).map(drop))?;
+            kernel.domain.map().map(|map| resolver.work(map, code.launch.style)).transpose()?;
         }
         Ok(())
     }
@@ -292,14 +290,14 @@ impl<'a, E: Engine> Resolver<'a, E> {
     }
 
     fn kernel<'k>(&mut self, domain: Domain, code: &'k Compiled<E::Kernel>) -> Result<Launch<'k, E::Kernel>> {
-        let words = code.args.iter().map(|&arg| self.word(arg, code.style)).collect::<Result<_>>()?;
+        let words = code.launch.args.iter().map(|&arg| self.word(arg, code.launch.style)).collect::<Result<_>>()?;
         let sets = self.executable.schedule.ir.sets();
         let Domain::Sweep(map) = domain else {
             let rows = self.binding.count(sets, domain.set(&self.executable.schedule.ir))?;
             return Ok(Launch::Kernel { code, words, rows, work: None });
         };
-        let (list, levels) = self.work(map, code.style)?;
-        self.slot_bytes = self.slot_bytes.max(list.slots.saturating_mul(code.slot_bytes));
+        let (list, levels) = self.work(map, code.launch.style)?;
+        self.slot_bytes = self.slot_bytes.max(list.slots.saturating_mul(code.launch.slot_bytes));
         let rows = self.binding.count(sets, sets.map(map).from)? + self.binding.count(sets, sets.map(map).to)?;
         Ok(Launch::Kernel { code, words, rows, work: Some((list, levels)) })
     }

@@ -29,6 +29,7 @@ use crate::base::Result;
 use crate::graph::Binding;
 use crate::passes::Goal;
 use crate::schedule::{Phase, Schedule};
+use crate::target::Fusion;
 use std::sync::Arc;
 
 /// A device.
@@ -70,7 +71,7 @@ pub(crate) trait Source {
     /// With gradients expanded, and nothing rewritten; and how many results belong to the main phase.
     fn unoptimized(&self) -> Result<(Goal, usize)>;
 
-    fn schedule(&self) -> Result<Arc<Schedule>>;
+    fn schedule(&self, choices: &Fusion) -> Result<Arc<Schedule>>;
 }
 
 pub(crate) trait Runnable: Send + Sync {

@@ -1,147 +1,74 @@
-//! Prints kernels as C or CUDA.
+//! Turns a kernel into source: builds its loop IR under a target's mapping, transforms that, and renders it.
 //!
-//! One printer writes the expressions, loops and reductions; a target supplies its thread layout and the frame around
-//! them. Invariant: only numbers and fixed words reach the source, never a name of the user's, and equal kernels
-//! print the same text wherever they occur.
+//! Invariant: only numbers and fixed words reach the source, never a name of the user's, and equal kernels print the
+//! same text wherever they occur.
 
-mod block;
+mod arg;
+mod build;
 mod cpu;
 mod cuda;
-mod expression;
-mod lanes;
-mod reduction;
-mod threads;
-mod tile;
+mod launch;
+mod mapping;
+mod prelude;
+mod render;
+mod transform;
+mod tree;
 
-pub(crate) use cpu::{CpuKernel, gemm_source};
-pub(crate) use cuda::CudaKernel;
-pub(crate) use lanes::CpuLayout;
-pub(crate) use threads::CudaLayout;
+pub(crate) use arg::Arg;
+pub(crate) use launch::Launch;
 
 use crate::base::DType;
-use crate::ir::{Ir, MapId, NodeId, SetId};
-use crate::schedule::{Class, Kernel, Place};
+use crate::ir::Ir;
+use crate::schedule::Kernel;
+use crate::target::{Choices, Language, Target};
+use render::Renderer;
 
 /// The name of every kernel's entry point.
 pub(crate) const ENTRY: &std::ffi::CStr = c"ss_kernel";
 
-/// What a kernel is given, as one 64-bit word each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Arg {
-    Read(NodeId, DType),
-    Write(NodeId, DType),
-    Count(SetId),
-    Targets(MapId),
-    Offsets(MapId),
-    /// The rows of a map, sorted by target.
-    Order(MapId),
-    /// The targets under `of`, with rows sorted by their targets under `by`.
-    Column {
-        by: MapId,
-        of: MapId,
-    },
-    /// The two words that this step's dropout follows from.
-    Key,
+/// A translation unit.
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    pub text: String,
+    /// Whether it must be linked with the C maths library.
+    pub calls_library: bool,
 }
 
-/// How a target spreads a frame over threads and vector lanes.
-trait Layout {
-    /// Heads that one thread holds at a time, as the lanes of a `nar`.
-    fn group(&self) -> usize;
-    /// The `vec`s that one thread holds of one head.
-    fn chunks(&self) -> usize;
-    /// The `vec`s that one thread holds of all its heads.
-    fn vectors(&self) -> usize {
-        self.group() * self.chunks()
-    }
-    /// Whether a wide value is small enough to be kept in a local array.
-    fn holds_wide(&self) -> bool;
-    /// Whether a loaded value is worth keeping too, rather than loading again.
-    fn holds_loads(&self) -> bool;
-    /// Opens two nested blocks that run for each `vec` `k`, of the head `h`, the `g`th of its group, with `n` columns
-    /// from `d`. For `registers`, the loop is unrolled if it can be, so that arrays indexed by `k` need no memory.
-    fn open_wide(&self, registers: bool) -> [String; 2];
-    /// The sum of these terms, in the order in which this target reduces across a head of as many columns. A term is a
-    /// value, or two that are multiplied.
-    fn add_up(&self, terms: &[Vec<String>]) -> String;
-    /// A narrow value as an operand of a wide one.
-    fn widen(&self, name: &str, class: Class) -> String;
-    /// Whether consecutive elements at this place can move as one `vec`.
-    fn moves_whole(&self, place: Place) -> bool;
-    /// Whether all of a thread's `vec`s at this place move in one call, which orders them to suit the row's address.
-    fn rotates(&self, _: Place) -> bool {
-        false
-    }
-    /// The conditions under which a thread is the one to store a value of this class.
-    fn stores_if(&self, class: Class) -> Vec<&'static str>;
+pub(crate) fn generate(ir: &Ir, kernel: &Kernel, target: &Target, choices: &Choices) -> (Source, Launch) {
+    let (language, real) = (target.language, kernel.real);
+    let ((module, launch), lanes, mut text) = match language {
+        Language::C => {
+            let mapping = cpu::Lanes::new(kernel, target, &choices.loops);
+            let (lanes, group) = (mapping.layout.lanes, mapping.layout.group);
+            let prelude = prelude::c(real, lanes, group) + include_str!("../../kernels/cpu_math.h");
+            (cpu::build(ir, kernel, &mapping, target, choices), lanes, prelude)
+        }
+        Language::Cuda => {
+            let mapping = cuda::Threads::new(ir, kernel, target, &choices.loops);
+            let prelude = prelude::cuda(real, mapping.layout.lanes, mapping.threads, mapping.frame.width);
+            (cuda::build(ir, kernel, &mapping, target, choices), mapping.layout.lanes, prelude)
+        }
+    };
+    // One function does the work, so no callee comes twice.
+    let callees: Vec<_> = module.functions.iter().flat_map(|function| tree::callees(&function.body)).collect();
+    text += "\n// The kernel.\n";
+    text.extend(callees.iter().filter_map(|&callee| prelude::from_library(callee, language)));
+    text += &Renderer { language, lanes, block: choices.loops.block }.module(&module);
+    (Source { text, calls_library: callees.iter().any(|&callee| prelude::calls_library(callee, real)) }, launch)
 }
 
-struct Printer<'a> {
-    ir: &'a Ir,
-    kernel: &'a Kernel,
-    layout: &'a dyn Layout,
-    args: Vec<Arg>,
-    text: String,
-    depth: usize,
-}
-
-/// Adds a formatted line to a [`Printer`].
-macro_rules! emit {
-    ($printer:expr, $($format:tt)*) => {{
-        let text = format!($($format)*);
-        $printer.line(&text)
-    }};
-}
-use emit;
-
-impl<'a> Printer<'a> {
-    fn new(ir: &'a Ir, kernel: &'a Kernel, layout: &'a dyn Layout) -> Self {
-        Self { ir, kernel, layout, args: Vec::new(), text: String::new(), depth: 1 }
-    }
-
-    /// Adds a line, indented by the braces so far.
-    fn line(&mut self, text: &str) {
-        self.depth -= usize::from(text.starts_with('}'));
-        self.text.extend(["    ".repeat(self.depth).as_str(), text, "\n"]);
-        self.depth += usize::from(text.ends_with('{'));
-    }
-
-    /// The name of a parameter.
-    fn arg(&mut self, arg: Arg) -> String {
-        let position = self.args.iter().position(|known| *known == arg).unwrap_or_else(|| {
-            self.args.push(arg);
-            self.args.len() - 1
-        });
-        format!("p{position}")
-    }
-
-    fn parameter_types(&self) -> impl Iterator<Item = String> {
-        self.args.iter().map(|arg| match *arg {
-            Arg::Read(_, dtype) => format!("const {} *__restrict__", element(dtype)),
-            Arg::Write(_, dtype) => format!("{} *__restrict__", element(dtype)),
-            Arg::Count(_) => "u64".into(),
-            _ => "const u32 *__restrict__".into(),
-        })
-    }
-
-    /// The parameter list, to be followed by the target's own.
-    fn parameters(&self) -> String {
-        self.parameter_types().enumerate().map(|(position, ty)| format!("    {ty} p{position},\n")).collect()
+/// How a target spreads a kernel's rows, for a person to read.
+pub(crate) fn describe(ir: &Ir, kernel: &Kernel, target: &Target, choices: &Choices) -> String {
+    match target.language {
+        Language::C => cpu::Lanes::new(kernel, target, &choices.loops).describe(),
+        Language::Cuda => cuda::Threads::new(ir, kernel, target, &choices.loops).describe(),
     }
 }
 
-/// What the preludes need defined, and the part of them that both targets share.
-fn settings(inline: &str, real: DType, lanes: usize) -> String {
-    let (double, common) = (u8::from(real == DType::F64), include_str!("../../kernels/common.h"));
-    format!("#define SS_INLINE {inline}\n#define SS_DOUBLE {double}\n#define SS_LANES {lanes}\n{common}")
-}
-
-fn element(dtype: DType) -> &'static str {
-    match dtype {
-        DType::F16 | DType::BF16 => "u16",
-        DType::F32 => "float",
-        DType::F64 => "double",
-        DType::I64 => "i64",
-        DType::Bool => "u8",
-    }
+/// The one kernel that does all of a CPU's matrix products of `real`s. It has the same entry point as the others.
+pub(crate) fn gemm(real: DType, target: &Target) -> Source {
+    let text = prelude::c(real, target.vector_bytes / real.size(), 1)
+        + include_str!("../../kernels/gemm_dense.h")
+        + include_str!("../../kernels/gemm.c");
+    Source { text, calls_library: false }
 }

@@ -46,7 +46,7 @@ impl WorkList {
     /// The indices that a thread loads at once.
     pub const PIECE: usize = 4;
     /// The items whose pieces take turns, and so fill a cache line.
-    pub const WOVEN: usize = 8;
+    pub const INTERLEAVED: usize = 8;
 
     pub fn new(offsets: &[u32], style: WorkStyle) -> Self {
         let mut list = Self { levels: Vec::new(), slots: 0, starts: Vec::new(), arranged: Memo::default() };
@@ -102,7 +102,7 @@ impl WorkList {
             let mut pieces = Vec::with_capacity(sorted.len() / Self::PIECE + self.starts.len());
             for (&[_, begin, end, _], &start) in self.levels[0].as_chunks().0.iter().zip(&self.starts) {
                 let own = sorted[start as usize..][..(end - begin) as usize].chunks(Self::PIECE);
-                for (at, piece) in (begin as usize..).step_by(Self::WOVEN).zip(own) {
+                for (at, piece) in (begin as usize..).step_by(Self::INTERLEAVED).zip(own) {
                     pieces.resize(pieces.len().max(at + 1), [0; Self::PIECE]);
                     pieces[at][..piece.len()].copy_from_slice(piece);
                 }
@@ -125,12 +125,12 @@ impl WorkList {
 /// Moves the spans of items, which come longest first, to their first pieces. Returns where they began.
 fn interleave(items: &mut [[u32; 4]]) -> Vec<u32> {
     let (starts, mut next) = (items.iter().map(|item| item[1]).collect(), 0);
-    for woven in items.chunks_mut(WorkList::WOVEN) {
-        let pieces = (woven[0][2] - woven[0][1]).div_ceil(WorkList::PIECE as u32);
-        for (first, [_, begin, end, _]) in (next..).zip(woven) {
+    for turns in items.chunks_mut(WorkList::INTERLEAVED) {
+        let pieces = (turns[0][2] - turns[0][1]).div_ceil(WorkList::PIECE as u32);
+        for (first, [_, begin, end, _]) in (next..).zip(turns) {
             (*begin, *end) = (first, first + (*end - *begin));
         }
-        next += pieces * WorkList::WOVEN as u32;
+        next += pieces * WorkList::INTERLEAVED as u32;
     }
     starts
 }

@@ -14,7 +14,7 @@ mod verify;
 
 #[cfg(feature = "mpi")]
 pub(crate) use exchange::Exchange;
-pub(crate) use op::{Binary, Fold, Op, Reduction, Unary};
+pub(crate) use op::{Binary, Fold, Op, Reduction, Unary, functions};
 pub(crate) use sets::{End, Loops, MapId, MapKind, SetId, SetKind, Sets};
 pub(crate) use verify::infer;
 

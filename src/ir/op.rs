@@ -130,6 +130,8 @@ macro_rules! functions {
     };
 }
 
+pub(crate) use functions;
+
 functions!(Unary {
     Neg "neg", Abs "abs", Sign "sign", Floor "floor", Sqrt "sqrt", Exp "exp", Expm1 "expm1", Ln "log", Ln1p "log1p",
     Sin "sin", Cos "cos", Tanh "tanh", Sigmoid "sigmoid", Erf "erf", Relu "relu", Softplus "softplus",

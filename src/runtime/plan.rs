@@ -5,14 +5,15 @@ use super::inputs::{Interface, check_tensor};
 use super::{Device, Inputs, State, Tensor};
 use crate::backend::cpu::Processor;
 use crate::backend::{Call, Memory, Runnable, Source};
-use crate::base::fork::{Lock, Once};
+use crate::base::fork::Lock;
 use crate::base::{DType, Error, Recent, Result, nearest, profile};
-use crate::codegen::{CpuKernel, CpuLayout, CudaKernel, CudaLayout};
+use crate::codegen;
 use crate::dsl::Guard;
 use crate::graph::Binding;
 use crate::ir::{Ir, Kept, LeafId, MapKind, NodeId, Op, Role, SetId, Type};
 use crate::passes::{self, Goal, Rewrites};
 use crate::schedule::{self, Kernel, Schedule, Step};
+use crate::target::{Choices, Fusion, Target};
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
@@ -47,7 +48,9 @@ pub(super) const DEVICES: usize = 16;
 #[derive(Clone)]
 pub struct Plan {
     request: Arc<Request>,
+    /// The processor's, which the counts and texts describe.
     schedule: Arc<Schedule>,
+    on_cuda: Arc<Schedule>,
 }
 
 /// Results of a traced graph that are asked for together.
@@ -61,7 +64,7 @@ pub(super) struct Request {
     pub guards: Guards,
     training: bool,
     pub rewrites: Option<Rewrites>,
-    schedule: Once<Result<Arc<Schedule>>>,
+    schedules: Lock<Vec<(Fusion, Arc<Schedule>)>>,
     prepared: Lock<Recent<(Device, Arc<Prepared>), DEVICES>>,
     #[cfg(feature = "mpi")]
     pub spread: super::spread::Compiled,
@@ -107,7 +110,7 @@ impl Request {
             guards,
             training,
             rewrites,
-            schedule: Once::new(),
+            schedules: Lock::default(),
             prepared: Lock::default(),
             #[cfg(feature = "mpi")]
             spread: Lock::default(),
@@ -115,7 +118,8 @@ impl Request {
     }
 
     pub fn plan(self: &Arc<Self>) -> Result<Plan> {
-        Ok(Plan { request: self.clone(), schedule: self.schedule()? })
+        let [schedule, on_cuda] = [host(), Target::CUDA].map(|target| self.schedule(&Choices::of(&target).fusion));
+        Ok(Plan { request: self.clone(), schedule: schedule?, on_cuda: on_cuda? })
     }
 
     pub fn prepared(&self, device: &Device) -> Result<Arc<Prepared>> {
@@ -166,13 +170,26 @@ impl Source for Request {
         Ok((self.optimized(self.rewrites.unwrap_or(Rewrites::NONE))?, self.early))
     }
 
-    fn schedule(&self) -> Result<Arc<Schedule>> {
-        self.schedule
-            .get_or_init(|| {
-                Ok(Arc::new(schedule::schedule(self.optimized(self.rewrites.unwrap_or(Rewrites::ALL))?, self.early)))
-            })
-            .clone()
+    fn schedule(&self, choices: &Fusion) -> Result<Arc<Schedule>> {
+        let mut all = self.schedules.lock();
+        if let Some((_, known)) = all.iter().find(|(known, _)| known == choices) {
+            return Ok(known.clone());
+        }
+        let goal = self.optimized(self.rewrites.unwrap_or(Rewrites::ALL))?;
+        let schedule = Arc::new(schedule::schedule(goal, self.early, choices));
+        all.push((*choices, schedule.clone()));
+        Ok(schedule)
     }
+}
+
+/// This processor, or one that any can stand in for if `SUNSTAR_CPU` names none.
+fn host() -> Target {
+    Processor::chosen().map_or(Target::cpu(16), |processor| processor.target)
+}
+
+fn sources(schedule: &Schedule, target: &Target) -> Vec<String> {
+    let choices = Choices::of(target);
+    schedule.kernels().map(|kernel| codegen::generate(&schedule.ir, kernel, target, &choices).0.text).collect()
 }
 
 impl Prepared {
@@ -282,17 +299,12 @@ impl Plan {
 
     /// The C source of each kernel, for this processor.
     pub fn c(&self) -> Result<Vec<String>> {
-        let vector_bytes = Processor::chosen()?.vector_bytes;
-        Ok(self
-            .schedule
-            .kernels()
-            .map(|kernel| CpuKernel::new(&self.schedule.ir, kernel, vector_bytes).source)
-            .collect())
+        Ok(sources(&self.schedule, &Processor::chosen()?.target))
     }
 
     /// The CUDA source of each kernel.
     pub fn cuda(&self) -> Vec<String> {
-        self.schedule.kernels().map(|kernel| CudaKernel::new(&self.schedule.ir, kernel).source).collect()
+        sources(&self.on_cuda, &Target::CUDA)
     }
 
     /// The PTX of each kernel for a compute capability such as 90, after comments with its registers and spills.
@@ -328,14 +340,13 @@ pub(super) fn built_without_cuda() -> Error {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (ir, vector_bytes) =
-            (&self.schedule.ir, Processor::chosen().map_or(16, |processor| processor.vector_bytes));
+        let targets =
+            [("cuda", Target::CUDA), ("cpu", host())].map(|(name, target)| (name, target, Choices::of(&target)));
         let launch = |kernel: &Kernel| {
-            format!(
-                "cuda: {}; cpu: {}",
-                CudaLayout::new(ir, kernel).describe(),
-                CpuLayout::new(kernel, vector_bytes).describe()
-            )
+            let on = |(name, target, choices)| {
+                format!("{name}: {}", codegen::describe(&self.schedule.ir, kernel, &target, &choices))
+            };
+            targets.map(on).join("; ")
         };
         let (kernels, matmuls) = (self.kernel_count(), self.schedule.steps().count() - self.kernel_count());
         writeln!(
@@ -344,7 +355,8 @@ impl fmt::Display for Plan {
             self.sweep_count(),
             self.bytes_per_edge()
         )?;
-        f.write_str(&self.schedule.text(launch))
+        f.write_str(&self.schedule.text(launch))?;
+        targets.iter().try_for_each(|(name, target, choices)| writeln!(f, "{name}:\n{target:?}\n{choices}"))
     }
 }
 

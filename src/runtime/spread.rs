@@ -10,6 +10,7 @@ use crate::ir::{End, Ir, NodeId, SetId};
 use crate::link::digest;
 use crate::passes::{self, Goal, Rewrites};
 use crate::schedule::{self, Phase, Schedule};
+use crate::target::Fusion;
 use std::sync::Arc;
 
 /// A request's forms for several ranks, by device and by the set of vertices that is divided.
@@ -121,8 +122,8 @@ impl Source for Spread<'_> {
         Ok((self.goal(Rewrites::NONE)?, self.request.early))
     }
 
-    fn schedule(&self) -> Result<Arc<Schedule>> {
-        Ok(Arc::new(schedule::schedule(self.goal(Rewrites::ALL)?, self.request.early)))
+    fn schedule(&self, choices: &Fusion) -> Result<Arc<Schedule>> {
+        Ok(Arc::new(schedule::schedule(self.goal(Rewrites::ALL)?, self.request.early, choices)))
     }
 }
 

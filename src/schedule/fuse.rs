@@ -10,13 +10,6 @@ use crate::ir::{Ir, MapKind, NodeId, SetId};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeSet;
 
-/// Limits on one kernel, for the sake of registers and compile time.
-const MAX_INSTRS: usize = 256;
-const MAX_MEMBERS: usize = 24;
-/// How many ready tasks are looked at for one kernel, and how many frames are kept open.
-const MAX_CANDIDATES: usize = 48;
-const MAX_OPEN_FRAMES: usize = 3;
-
 /// Which ready task starts the next step. Sweeps wait, so that more of their kind become ready and share them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Urgency {
@@ -36,7 +29,7 @@ enum Urgency {
 }
 
 pub(super) fn fuse(ir: &Ir, roots: &Roots, tasks: &[Task], results: &[NodeId]) -> [Vec<Step>; 3] {
-    let mut queue = Queue::new(ir, tasks);
+    let mut queue = Queue::new(ir, tasks, roots.choices.candidates);
     let results: FxHashSet<NodeId> = results.iter().copied().collect();
     let mut phases: [Vec<Step>; 3] = Default::default();
     while let Some(seed) = queue.next_seed() {
@@ -80,6 +73,8 @@ fn without_dead_loads(mut kernel: Kernel) -> Kernel {
 struct Queue<'a> {
     ir: &'a Ir,
     tasks: &'a [Task],
+    /// How many ready tasks are looked at.
+    candidates: usize,
     urgencies: Vec<Urgency>,
     readers: FxHashMap<NodeId, Vec<usize>>,
     /// How many tasks each task, and each root, still waits for.
@@ -90,10 +85,10 @@ struct Queue<'a> {
 }
 
 impl<'a> Queue<'a> {
-    fn new(ir: &'a Ir, tasks: &'a [Task]) -> Self {
+    fn new(ir: &'a Ir, tasks: &'a [Task], candidates: usize) -> Self {
         let (readers, unfinished, ready, ready_by_set) = Default::default();
         let (waiting, urgencies) = (vec![0; tasks.len()], vec![Urgency::Tail; tasks.len()]);
-        let mut queue = Self { ir, tasks, urgencies, readers, waiting, unfinished, ready, ready_by_set };
+        let mut queue = Self { ir, tasks, candidates, urgencies, readers, waiting, unfinished, ready, ready_by_set };
         tasks.iter().for_each(|task| *queue.unfinished.entry(task.target.root).or_default() += 1);
         let mut feeds_rows: FxHashSet<NodeId> = FxHashSet::default();
         for (id, task) in tasks.iter().enumerate().rev() {
@@ -178,7 +173,7 @@ impl<'a> Queue<'a> {
     }
 
     fn ready_in(&self, phase: Phase, set: SetId) -> impl Iterator<Item = usize> {
-        self.ready_by_set.range((phase, set, 0)..=(phase, set, usize::MAX)).map(|entry| entry.2).take(MAX_CANDIDATES)
+        self.ready_by_set.range((phase, set, 0)..=(phase, set, usize::MAX)).map(|entry| entry.2).take(self.candidates)
     }
 
     fn next_seed(&self) -> Option<usize> {
@@ -189,7 +184,7 @@ impl<'a> Queue<'a> {
         };
         let Some((edges, near)) = end(first).filter(|_| urgency == Urgency::Sweep) else { return Some(first) };
         // Of two sweeps over the same edges, the narrower goes first: the other can then add it in as it ends.
-        let ready = self.ready.range((phase, urgency, 0)..=(phase, urgency, usize::MAX)).take(MAX_CANDIDATES);
+        let ready = self.ready.range((phase, urgency, 0)..=(phase, urgency, usize::MAX)).take(self.candidates);
         let at = |side| ready.clone().map(|entry| entry.2).filter(move |&id| end(id) == Some((edges, side)));
         let width = |side| at(side).map(|id| self.ir[self.tasks[id].target.root].ty.shape.size()).sum::<usize>();
         at(near.other()).next().filter(|_| width(near.other()) < width(near)).or(Some(first))
@@ -220,8 +215,9 @@ impl<'a> Group<'a> {
         while let Some(member) = next.take() {
             group.members.push(member);
             candidates.extend(queue.take(member).into_iter().map(rank));
-            while let Some((_, id)) =
-                candidates.pop_first().filter(|_| group.members.len() < MAX_MEMBERS && tried < 2 * MAX_CANDIDATES)
+            while let Some((_, id)) = candidates
+                .pop_first()
+                .filter(|_| group.members.len() < roots.choices.members && tried < 2 * roots.choices.candidates)
             {
                 let is_open = tasks[id].phase == phase && !tasks[id].frames.is_empty() && !group.members.contains(&id);
                 let Some(wider) = group.domain_with(tasks, id, domain).filter(|_| is_open) else { continue };
@@ -270,11 +266,12 @@ impl<'a> Group<'a> {
                 }
             };
             let lowering = start.with(tasks[id].target).ok()?;
-            (self.members.is_empty() || lowering.kernel.instrs.len() <= MAX_INSTRS).then_some(lowering)
+            (self.members.is_empty() || lowering.kernel.instrs.len() <= self.roots.choices.instructions)
+                .then_some(lowering)
         };
         let mut open: Vec<Lowering<'a>> = frames.into_iter().filter_map(lower).collect();
         open.sort_by_cached_key(|open| (open.cost(), open.kernel.frame()));
-        open.truncate(MAX_OPEN_FRAMES);
+        open.truncate(self.roots.choices.open_frames);
         open
     }
 }

@@ -10,16 +10,12 @@ use super::tasks::Target;
 use crate::ir::{Binary, Fold, Ir, MapId, MapKind, NodeId, Op, Reduction, SetId, SetKind, Unary};
 use rustc_hash::FxHashMap;
 
-/// A reduction that is not along the frame's width is written out if it is no longer than this.
-const MAX_UNROLLED: usize = 16;
 /// Stops one node from being lowered at ever more indices.
 const MAX_LOWERED: usize = 1024;
 /// The most irregular reindexings in a chain.
 const MAX_DIGIT_DEPTH: usize = 2;
 /// How deep a product is searched for factors.
 const MAX_FACTOR_DEPTH: u32 = 6;
-/// The widest accumulator in a kernel that also reduces across the width, and so must hold a whole head at once.
-const MAX_HELD_WIDTH: usize = 4096;
 
 /// Why a target does not fit a kernel.
 #[derive(Clone, Copy, Debug)]
@@ -98,12 +94,12 @@ impl<'a> Lowering<'a> {
 
     /// About how many vector operations a row takes.
     pub fn cost(&self) -> usize {
-        const LANES: usize = 8;
+        let lanes = self.roots.choices.cost_lanes;
         let (kernel, Frame { heads, width }) = (&self.kernel, self.kernel.frame());
-        let groups = heads / (1..=LANES).rev().find(|group| heads % group == 0).unwrap_or(1);
+        let groups = heads / (1..=lanes).rev().find(|group| heads % group == 0).unwrap_or(1);
         let work = |class: Class, stage: Stage, index: Option<Index>| {
             let (vectors, elements) =
-                if class.wide { (heads * width.div_ceil(LANES), heads * width) } else { (groups, heads) };
+                if class.wide { (heads * width.div_ceil(lanes), heads * width) } else { (groups, heads) };
             let lane_by_lane =
                 index.map_or(0, |index| match if class.wide { index.per_lane } else { index.per_head } {
                     _ if index.digits.is_some() => 4,
@@ -122,7 +118,7 @@ impl<'a> Lowering<'a> {
             .map(|(place, _)| work(kernel.indexing.class(place.index), kernel.row_stage(place.row), Some(place.index)));
         let cost: usize = computed.chain(stored).sum();
         // Threads share a lone row by its heads.
-        if width > MAX_HELD_WIDTH { cost + cost / 2 } else { cost }
+        if width > self.roots.choices.held_width { cost + cost / 2 } else { cost }
     }
 
     fn store(mut self, target: Target, view: Index) -> Result<Self, Misfit> {
@@ -137,7 +133,7 @@ impl<'a> Lowering<'a> {
         }
         let kernel = &self.kernel;
         let too_late = kernel.row_stage(row) == Stage::Loop && kernel[value].stage == Stage::After;
-        let holds_too_much = kernel.frame().width > MAX_HELD_WIDTH
+        let holds_too_much = kernel.frame().width > self.roots.choices.held_width
             && kernel.reduces_across()
             && kernel.accumulators.iter().any(|sum| kernel[sum.value].class.wide);
         if too_late || holds_too_much || self.forms[value.index()] != Form::Free {
@@ -335,7 +331,7 @@ impl<'a> Lowering<'a> {
         } else if length == self.kernel.frame().width && !self.kernel.indexing.class(first).wide {
             let value = self.term(fold, arg, row, Index { per_lane: stride, ..first })?;
             return self.push(Instr::Across(fold, value));
-        } else if length > MAX_UNROLLED || self.unrolling {
+        } else if length > self.roots.choices.written_out || self.unrolling {
             return Err(Misfit::Sprawls);
         }
         self.unrolling = true;

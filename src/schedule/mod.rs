@@ -1,7 +1,7 @@
 //! Decides what is stored and what is recomputed, groups operators into kernels, and plans their buffers.
 //!
 //! Invariants: a kernel walks the rows of one index map, once; and every graph gets a schedule, since whatever fits
-//! no kernel with its users is stored. Nothing here knows a device.
+//! no kernel with its users is stored. A target shows only in the numbers of its `Fusion`.
 
 mod buffers;
 #[cfg(feature = "mpi")]
@@ -23,11 +23,12 @@ pub(crate) use kernel::{Domain, Instr, InstrId, Kernel, Place, Row, RowId, Stage
 use crate::base::profile;
 use crate::ir::{Ir, MapId, MapKind, NodeId, Op, Origin, SetId};
 use crate::passes::Goal;
+use crate::target::Fusion;
 use roots::Roots;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
-/// The steps that compute a [`Goal`], the same for every device.
+/// The steps that compute a [`Goal`].
 pub(crate) struct Schedule {
     pub ir: Ir,
     /// The steps of each [`Phase`].
@@ -77,9 +78,9 @@ pub(crate) enum GemmKind {
 }
 
 /// Schedules a goal. Only its first `early` results are computed in the main phase.
-pub(crate) fn schedule(goal: Goal, early: usize) -> Schedule {
+pub(crate) fn schedule(goal: Goal, early: usize, choices: &Fusion) -> Schedule {
     let Goal { ir, results } = goal;
-    let mut roots = profile::span("choose roots", || Roots::choose(&ir, &results));
+    let mut roots = profile::span("choose roots", || Roots::choose(&ir, &results, choices));
     let tasks = profile::span("fit frames", || tasks::collect(&ir, &mut roots, &results[..early]));
     let results: Vec<NodeId> = results.iter().map(|&result| roots::aliased(&ir, result, false)).collect();
     let phases = profile::span("fuse", || fuse::fuse(&ir, &roots, &tasks, &results));

@@ -3,17 +3,8 @@
 //! A root reaches memory only if a kernel other than its own needs it.
 
 use crate::ir::{Ir, MapKind, NodeId, Op, SetId};
+use crate::target::Fusion;
 use rustc_hash::FxHashSet;
-
-/// The most operators in one root, which also bounds the depth of lowering.
-const MAX_OPS: usize = 128;
-/// A vertex value with more uses than one is recomputed up to this many operators, if that reads no more memory.
-const VERTEX_OPS: usize = 40;
-/// An edge value is recomputed up to this many operators and this many rows read.
-const EDGE_OPS: usize = 96;
-const EDGE_ROWS: usize = 6;
-/// The rows allowed if one of them is a wide table of edges already, so that storing another changes little.
-const EDGE_ROWS_BESIDE_A_TABLE: usize = 3;
 
 /// Why a node is a root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +48,11 @@ impl Reason {
     }
 }
 
-pub(super) struct Roots(Vec<Option<Reason>>);
+pub(super) struct Roots {
+    reasons: Vec<Option<Reason>>,
+    /// What they were chosen under, and so what the kernels that compute them are made under.
+    pub choices: Fusion,
+}
 
 /// The node whose memory holds `node`. For `rows_only`, that memory may have further rows.
 pub(super) fn aliased(ir: &Ir, mut node: NodeId, rows_only: bool) -> NodeId {
@@ -88,9 +83,9 @@ fn under(ir: &Ir, mut node: NodeId, through_gathers: bool) -> NodeId {
 }
 
 impl Roots {
-    pub fn choose(ir: &Ir, results: &[NodeId]) -> Self {
+    pub fn choose(ir: &Ir, results: &[NodeId], choices: &Fusion) -> Self {
         let live = ir.ancestors(results.iter().copied());
-        let mut roots = Self(vec![None; ir.nodes.len()]);
+        let mut roots = Self { reasons: vec![None; ir.nodes.len()], choices: *choices };
         let mut read_by_rows = vec![false; ir.nodes.len()];
         for node in ir.ids().filter(|node| live[node.index()]) {
             roots.mark_needs(ir, node);
@@ -126,15 +121,15 @@ impl Roots {
     }
 
     pub fn has(&self, node: NodeId) -> bool {
-        self.0[node.index()].is_some()
+        self.reasons[node.index()].is_some()
     }
 
     pub fn reason(&self, node: NodeId) -> Option<Reason> {
-        self.0[node.index()]
+        self.reasons[node.index()]
     }
 
     pub fn mark(&mut self, node: NodeId, reason: Reason) {
-        self.0[node.index()].get_or_insert(reason);
+        self.reasons[node.index()].get_or_insert(reason);
     }
 
     /// The nodes that are computed inside `top`, itself first, and the roots that they read. `None` past `limit`.
@@ -207,8 +202,8 @@ impl Roots {
         }
         let size = |roots: &Self, arg: NodeId| if roots.has(arg) { 1 } else { sizes[arg.index()] };
         let mut total = 1 + args.iter().map(|&arg| size(self, arg)).sum::<usize>();
-        while total > MAX_OPS {
-            match self.inside(ir, node, MAX_OPS) {
+        while total > self.choices.root_ops {
+            match self.inside(ir, node, self.choices.root_ops) {
                 Some((inner, read)) => total = inner.len() + read.len(),
                 None => {
                     let Some(&largest) = args.iter().filter(|&&arg| !self.has(arg)).max_by_key(|&&arg| size(self, arg))
@@ -226,13 +221,19 @@ impl Roots {
     fn is_cheap(&self, ir: &Ir, node: NodeId) -> bool {
         let size = ir[node].ty.shape.size();
         match ir.sets().is_edges(ir[node].ty.set) {
-            true => self.measure(ir, node, EDGE_OPS).is_some_and(|cost| {
+            true => self.measure(ir, node, self.choices.edge_ops).is_some_and(|cost| {
                 // A narrow row still costs a cache line.
                 let row = cost.widest.max(16);
-                cost.loaded <= row * if cost.widest_of_edges == row { EDGE_ROWS_BESIDE_A_TABLE } else { EDGE_ROWS }
+                cost.loaded
+                    <= row
+                        * if cost.widest_of_edges == row {
+                            self.choices.edge_rows_beside_table
+                        } else {
+                            self.choices.edge_rows
+                        }
             }),
             false => self
-                .measure(ir, node, VERTEX_OPS)
+                .measure(ir, node, self.choices.vertex_ops)
                 .is_some_and(|cost| !cost.reduces && cost.loaded <= size + (size / 2).max(2)),
         }
     }

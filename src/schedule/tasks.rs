@@ -6,11 +6,7 @@ use super::lower::{Lowering, Misfit};
 use super::roots::{Reason, Roots};
 use super::{Gemm, Phase};
 use crate::ir::{Ir, NodeId, Op, Reduction};
-
-/// The most frames that are tried for one task.
-const MAX_FRAMES: usize = 8;
-/// How many times a frame may repeat the work on a row.
-const MAX_REPEATS: usize = 16;
+use crate::target::Fusion;
 
 /// A root, or one piece of a concatenation, whose pieces may have unlike shapes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,7 +105,7 @@ fn fit(ir: &Ir, roots: &Roots, target: Target, phase: Phase) -> Result<Task, Nod
         Some((value, _)) if roots.has(value) => (Vec::new(), vec![value]),
         _ => roots.inside(ir, target.value(), usize::MAX).unwrap_or_default(),
     };
-    let frames = frames(ir, target, &inner);
+    let frames = frames(ir, target, &inner, &roots.choices);
     let (mut cost, mut misfit) = (None, None);
     for &frame in &frames {
         match Lowering::new(ir, roots, target.domain(ir), frame).with(target) {
@@ -129,7 +125,7 @@ fn fit(ir: &Ir, roots: &Roots, target: Target, phase: Phase) -> Result<Task, Nod
 }
 
 /// The frames in which the reductions and broadcasts among `inner` are regular, the outermost reduction's first.
-fn frames(ir: &Ir, target: Target, inner: &[NodeId]) -> Vec<Frame> {
+fn frames(ir: &Ir, target: Target, inner: &[NodeId], choices: &Fusion) -> Vec<Frame> {
     let shape = ir[target.value()].ty.shape;
     let size = shape.size();
     let mut frames: Vec<(usize, usize)> = Vec::new();
@@ -152,10 +148,10 @@ fn frames(ir: &Ir, target: Target, inner: &[NodeId]) -> Vec<Frame> {
     // In a frame far larger than any row, each element would work out a whole reduction again. Storing it is cheaper.
     let operands = inner.iter().flat_map(|&node| &ir[node].args);
     let largest = operands.map(|&node| ir[node].ty.shape.size()).fold(size, usize::max);
-    frames.retain(|&(heads, width)| heads * width <= MAX_REPEATS * largest);
+    frames.retain(|&(heads, width)| heads * width <= choices.repeats * largest);
     let mut chosen: Vec<Frame> = Vec::new();
     for (heads, width) in frames.into_iter().filter(|&(h, d)| h > 0 && [1, h, d, h * d].contains(&size)) {
-        if !chosen.contains(&Frame { heads, width }) && (chosen.len() < MAX_FRAMES || (heads, width) == (1, size)) {
+        if !chosen.contains(&Frame { heads, width }) && (chosen.len() < choices.frames || (heads, width) == (1, size)) {
             chosen.push(Frame { heads, width });
         }
     }

@@ -3,7 +3,8 @@
 use crate::backend::cache::{self, Loaded};
 use crate::base::fork::Once;
 use crate::base::{Error, ErrorKind, Result};
-use crate::codegen::ENTRY;
+use crate::codegen::{ENTRY, Source};
+use crate::target::Target;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
@@ -29,7 +30,7 @@ const COMPILER_BYTES: u64 = 512 << 20;
 /// The instructions that kernels may use. Named levels, unlike `-march=native`, let a cache move between machines.
 pub(crate) struct Processor {
     pub name: &'static str,
-    pub vector_bytes: usize,
+    pub target: Target,
     flags: &'static [&'static str],
     is_present: fn() -> bool,
 }
@@ -39,7 +40,7 @@ const PROCESSORS: &[Processor] = &[
     #[cfg(target_arch = "x86_64")]
     Processor {
         name: "avx512",
-        vector_bytes: 64,
+        target: Target::cpu(64),
         flags: &[
             "-mfma",
             "-mavx512f",
@@ -57,11 +58,11 @@ const PROCESSORS: &[Processor] = &[
     #[cfg(target_arch = "x86_64")]
     Processor {
         name: "avx2",
-        vector_bytes: 32,
+        target: Target::cpu(32),
         flags: &["-mfma", "-mavx2", "-mtune=skylake"],
         is_present: || is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
     },
-    Processor { name: "baseline", vector_bytes: 16, flags: &[], is_present: || true },
+    Processor { name: "baseline", target: Target::cpu(16), flags: &[], is_present: || true },
 ];
 
 impl Processor {
@@ -98,15 +99,15 @@ pub(super) fn find() -> Result<PathBuf> {
     .map_err(|message| Error::device(message).help(help))
 }
 
-pub(super) fn load(processor: &Processor, sources: &[&str]) -> Result<Vec<Arc<Library>>> {
+pub(super) fn load(processor: &Processor, sources: &[&Source]) -> Result<Vec<Arc<Library>>> {
     static LOADED: Once<Loaded<Library>> = Once::new();
     let compiler = find();
     LOADED.get_or_init(Loaded::default).get(sources, |source| obtain(processor, &compiler, source), Ok)
 }
 
 /// The cache has a folder for each source and processor, and in it a file for each compiler.
-fn obtain(processor: &Processor, compiler: &Result<PathBuf>, source: &str) -> Result<Library> {
-    let platform = [source, std::env::consts::ARCH, std::env::consts::OS];
+fn obtain(processor: &Processor, compiler: &Result<PathBuf>, source: &Source) -> Result<Library> {
+    let platform = [&source.text, std::env::consts::ARCH, std::env::consts::OS];
     let folder =
         cache::folder("cpu").map(|all| all.join(cache::fingerprint(&[&platform, FLAGS, processor.flags].concat())));
     let cached = |entry: &Path| cache::read(entry).map(|content| open(entry).or_else(|_| open_copy(&content)));
@@ -136,23 +137,17 @@ fn obtain(processor: &Processor, compiler: &Result<PathBuf>, source: &str) -> Re
     entry.as_deref().and_then(cached).unwrap_or_else(|| open_copy(&content))
 }
 
-fn build(processor: &Processor, compiler: &Path, source: &str) -> Result<Vec<u8>> {
+fn build(processor: &Processor, compiler: &Path, source: &Source) -> Result<Vec<u8>> {
     let folder = scratch_folder()?;
     let (input, output) = (folder.path().join("kernel.c"), folder.path().join("kernel.so"));
-    std::fs::write(&input, source).map_err(|cause| Error::io("write", &input, cause))?;
+    std::fs::write(&input, &source.text).map_err(|cause| Error::io("write", &input, cause))?;
     let mut command = Command::new(compiler);
     command.args(FLAGS).args(processor.flags).arg(&input).arg("-o").arg(&output);
     // Kernels need no start-up files, and find `memcpy` in the process.
     if cfg!(target_os = "linux") {
         command.args(["-nostdlib", "-fno-lto"]);
     }
-    // Reading the maths library is a good part of a small kernel's build.
-    let body = source.rsplit("// The kernel.").next().unwrap_or(source);
-    if source.contains("SS_DOUBLE 1")
-        || ["ss_sin", "ss_cos", "ss_pow", "ss_floor", "ss_sqrt"].iter().any(|name| body.contains(name))
-    {
-        command.arg("-lm");
-    }
+    command.args(source.calls_library.then_some("-lm"));
     let ran = command
         .stdin(Stdio::null())
         .output()

@@ -10,19 +10,14 @@ use super::executable::{Batch, Built, Compiled, Engine, Executable, Launch, Timi
 use super::host::HostHeap;
 use super::{Backend, Pool, Runnable, Source};
 use crate::base::Result;
-use crate::codegen::{Arg, CpuKernel, gemm_source};
-use crate::graph::{Indices, NONE, WorkList, WorkOrder, WorkStyle};
-use crate::ir::SetId;
-use crate::schedule::{Domain, Schedule, Step};
+use crate::codegen::{self, Arg};
+use crate::graph::{Indices, NONE, WorkList};
+use crate::schedule::{Schedule, Step};
+use crate::target::Choices;
 use compiler::Library;
 use std::sync::Arc;
 use std::time::Instant;
 use team::Team;
-
-/// Pieces of about a thousand edges: long enough to hide the call, short enough to balance a small graph.
-const STYLE: WorkStyle = WorkStyle { part: 1024, fan_in: 256, order: WorkOrder::Runs };
-/// The vector operations in one piece of a row kernel.
-const PIECE_COST: usize = 1 << 15;
 
 pub(crate) struct Cpu {
     pool: Arc<Pool>,
@@ -31,11 +26,7 @@ pub(crate) struct Cpu {
 
 pub(super) struct Kernel {
     library: Arc<Library>,
-    /// For one shared row, how many groups of heads it is cut into.
-    shared_groups: Option<usize>,
-    scratch_bytes: usize,
-    /// About how many vector operations a row takes.
-    cost: usize,
+    piece_cost: usize,
 }
 
 impl Cpu {
@@ -61,8 +52,8 @@ impl Cpu {
         };
         let (kernel, key) = (&code.kernel, batch.key.unwrap_or_default());
         let word = |(arg, &word): (&Arg, &u64)| if *arg == Arg::Key { key.as_ptr() as u64 } else { word };
-        let words: smallvec::SmallVec<[u64; 32]> = code.args.iter().zip(words).map(word).collect();
-        let scratch_bytes = kernel.scratch_bytes.next_multiple_of(64);
+        let words: smallvec::SmallVec<[u64; 32]> = code.launch.args.iter().zip(words).map(word).collect();
+        let scratch_bytes = code.launch.scratch_bytes.next_multiple_of(64);
         let scratch =
             if scratch_bytes > 0 { Some(self.pool.allocate(scratch_bytes * self.team.size())?) } else { None };
         let call = |worker: usize, item: &[u32], merging: bool| {
@@ -71,10 +62,10 @@ impl Cpu {
             // worker has its own scratch.
             unsafe { (kernel.library.entry)(words.as_ptr(), item.as_ptr(), merging.into(), batch.slots, scratch) }
         };
-        let cost = rows.saturating_mul(kernel.cost);
+        let cost = rows.saturating_mul(code.launch.cost);
         let Some((list, _)) = work else {
-            let units = kernel.shared_groups.unwrap_or(rows);
-            let piece = units.div_ceil((cost / PIECE_COST).max(1)).max(1);
+            let units = code.launch.shared_groups.unwrap_or(rows);
+            let piece = units.div_ceil((cost / kernel.piece_cost).max(1)).max(1);
             let rows = |at: usize| [0, (at * piece) as u32, units.min((at + 1) * piece) as u32, NONE];
             return Ok(self
                 .team
@@ -83,7 +74,7 @@ impl Cpu {
         let mut imbalance = None;
         for (level, items) in list.levels.iter().enumerate() {
             let (count, cost) =
-                (items.len() / WorkList::ITEM_WORDS, if level == 0 { cost } else { list.slots * kernel.cost });
+                (items.len() / WorkList::ITEM_WORDS, if level == 0 { cost } else { list.slots * code.launch.cost });
             let run = |worker, at: usize| call(worker, &items[at * WorkList::ITEM_WORDS..], level > 0);
             imbalance = imbalance.or(self.team.share(count, cost, batch.timed, run));
         }
@@ -105,7 +96,7 @@ impl Backend for Cpu {
     }
 
     fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>> {
-        Executable::prepare(self, source.schedule()?)
+        Executable::prepare(self, source.schedule(&Choices::of(&Processor::chosen()?.target).fusion)?)
     }
 }
 
@@ -116,24 +107,16 @@ impl Engine for Cpu {
 
     fn compile(&self, schedule: &Schedule) -> Result<Built<Self>> {
         let processor = Processor::chosen()?;
-        let printed: Vec<CpuKernel> =
-            schedule.kernels().map(|kernel| CpuKernel::new(&schedule.ir, kernel, processor.vector_bytes)).collect();
+        let (target, choices) = (&processor.target, Choices::of(&processor.target));
+        let (sources, launches): (Vec<_>, Vec<_>) =
+            schedule.kernels().map(|kernel| codegen::generate(&schedule.ir, kernel, target, &choices)).unzip();
         let multiplies = schedule.steps().any(|step| matches!(step, Step::Gemm(_)));
-        let gemm = multiplies.then(|| gemm_source(schedule.ir.declared.real, processor.vector_bytes));
-        let sources: Vec<&str> =
-            gemm.iter().chain(printed.iter().map(|kernel| &kernel.source)).map(String::as_str).collect();
-        let mut libraries = compiler::load(processor, &sources)?;
+        let gemm = multiplies.then(|| codegen::gemm(schedule.ir.declared.real, target));
+        let mut libraries = compiler::load(processor, &gemm.iter().chain(&sources).collect::<Vec<_>>())?;
         let gemm = multiplies.then(|| libraries.remove(0));
-        let compiled = schedule.kernels().zip(printed).zip(libraries).map(|((kernel, printed), library)| {
-            let shared_groups = (kernel.domain == Domain::Rows(SetId::SHARED)).then_some(printed.groups);
-            let frame = kernel.frame();
-            let cost = 8 + kernel
-                .instrs
-                .iter()
-                .map(|each| if each.class.wide { frame.heads * frame.width.div_ceil(8) } else { 1 })
-                .sum::<usize>();
-            let kernel = Kernel { library, shared_groups, scratch_bytes: printed.scratch_bytes, cost };
-            Compiled { kernel, args: printed.args, style: STYLE, slot_bytes: printed.state_bytes * printed.groups }
+        let compiled = libraries.into_iter().zip(launches).map(|(library, launch)| Compiled {
+            kernel: Kernel { library, piece_cost: choices.work.piece_cost },
+            launch,
         });
         Ok((compiled.collect(), gemm))
     }

@@ -12,19 +12,16 @@ use super::cache::Loaded;
 use super::executable::{Batch, Built, Compiled, Engine, Executable, Launch, Timing};
 use super::{Backend, Memory, Pool, Runnable, Source, lock};
 use crate::base::{Recent, Result};
-use crate::codegen::{Arg, CudaKernel, CudaLayout};
-use crate::graph::{Indices, WorkList, WorkOrder, WorkStyle};
+use crate::codegen::{self, Arg};
+use crate::graph::{Indices, WorkList};
 use crate::schedule::{Schedule, Step};
+use crate::target::{Choices, Target};
 use blas::Blas;
 use cudarc::driver::sys;
 use driver::{Context, Event, Module, Replay, check};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Instant;
 
-/// The most edges that one thread walks in a sweep, and rows in a total, which has only one group to spread.
-const SWEEP_PART: u32 = 128;
-const TOTAL_PART: u32 = 64;
-const FAN_IN: u32 = 32;
 /// How many sets of addresses a program remembers. A training loop goes round two or three.
 const REMEMBERED: usize = 8;
 
@@ -49,7 +46,7 @@ struct Stream {
 
 pub(super) struct Kernel {
     module: Arc<Module>,
-    threads_per_item: usize,
+    block: usize,
 }
 
 /// The launches that a program has made lately, as words, each with its recording if it came twice.
@@ -106,11 +103,11 @@ impl Cuda {
         Ok(lock(&self.stream))
     }
 
-    fn load(&self, sources: &[&str]) -> Result<Vec<Arc<Module>>> {
+    fn load(&self, sources: &[&codegen::Source]) -> Result<Vec<Arc<Module>>> {
         driver::check_not_forked()?;
         self.modules.get(
             sources,
-            |source| nvrtc::compile(source, self.context.arch),
+            |source| nvrtc::compile(&source.text, self.context.arch),
             |image| Module::load(&self.context, &image),
         )
     }
@@ -157,12 +154,12 @@ impl Cuda {
                 levels(*rows, work).enumerate().try_for_each(|(level, (items, count))| {
                     let word = |(arg, &word): (&Arg, &u64)| if *arg == Arg::Key { self.key.address() } else { word };
                     let own = [items, count as u64, u64::from(level > 0), batch.slots];
-                    let mut words: Vec<u64> = code.args.iter().zip(words).map(word).chain(own).collect();
+                    let mut words: Vec<u64> = code.launch.args.iter().zip(words).map(word).chain(own).collect();
                     // SAFETY: the caller vouches for the words, and the template's own four follow them.
                     unsafe {
                         code.kernel.module.launch(
-                            count.saturating_mul(code.kernel.threads_per_item),
-                            CudaLayout::BLOCK,
+                            count.saturating_mul(code.launch.threads_per_item),
+                            code.kernel.block,
                             &mut words,
                         )
                     }
@@ -237,7 +234,7 @@ impl Backend for Cuda {
     }
 
     fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>> {
-        Executable::prepare(self, source.schedule()?)
+        Executable::prepare(self, source.schedule(&Choices::of(&Target::CUDA).fusion)?)
     }
 
     fn upload(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Memory> {
@@ -257,13 +254,17 @@ impl Backend for Cuda {
         assert!(table.is_reachable_from(&self.pool) && rows.iter().all(|row| (row + 1) * row_bytes <= table.len()));
         let (taken, rows) =
             (self.pool.allocate(row_bytes.saturating_mul(rows.len()))?, self.copy_in(bytemuck::cast_slice(rows))?);
-        let module = self.load(&[include_str!("../../../kernels/take_rows.cu")])?.remove(0);
+        let source =
+            codegen::Source { text: include_str!("../../../kernels/take_rows.cu").into(), calls_library: false };
+        let module = self.load(&[&source])?.remove(0);
         let unit = [16, 4].into_iter().find(|unit| row_bytes.is_multiple_of(*unit)).unwrap_or(1);
         let [row_bytes, unit, count] = [row_bytes, unit, taken.len() / unit].map(|size| size as u64);
         let (mut stream, mut words) =
             (self.stream()?, [table.address(), rows.address(), taken.address(), row_bytes, unit, count]);
         // SAFETY: these are the kernel's parameters, and each row was checked to lie within the table.
-        unsafe { stream.take_rows.insert(module).launch(count as usize, CudaLayout::BLOCK, &mut words) }?;
+        unsafe {
+            stream.take_rows.insert(module).launch(count as usize, Choices::of(&Target::CUDA).loops.block, &mut words)
+        }?;
         Ok(taken)
     }
 
@@ -284,17 +285,13 @@ impl Engine for Cuda {
                 stream.blas = Some(Blas::new(&self.context, &self.pool)?);
             }
         }
-        let printed: Vec<CudaKernel> = schedule.kernels().map(|kernel| CudaKernel::new(&schedule.ir, kernel)).collect();
-        let modules = self.load(&printed.iter().map(|kernel| kernel.source.as_str()).collect::<Vec<_>>())?;
-        let compiled = schedule.kernels().zip(printed).zip(modules).map(|((kernel, printed), module)| {
-            let part = if kernel.walks_groups(&schedule.ir) { SWEEP_PART } else { TOTAL_PART * printed.walkers as u32 };
-            let order = if printed.interleaves { WorkOrder::Interleaved } else { WorkOrder::ByDegree };
-            let (kernel, style) = (
-                Kernel { module, threads_per_item: printed.threads_per_item },
-                WorkStyle { part, fan_in: FAN_IN, order },
-            );
-            Compiled { kernel, args: printed.args, style, slot_bytes: printed.slot_bytes }
-        });
+        let choices = Choices::of(&Target::CUDA);
+        let (sources, launches): (Vec<_>, Vec<_>) =
+            schedule.kernels().map(|kernel| codegen::generate(&schedule.ir, kernel, &Target::CUDA, &choices)).unzip();
+        let modules = self.load(&sources.iter().collect::<Vec<_>>())?.into_iter();
+        let compiled = modules
+            .zip(launches)
+            .map(|(module, launch)| Compiled { kernel: Kernel { module, block: choices.loops.block }, launch });
         Ok((compiled.collect(), Replays::default()))
     }
 

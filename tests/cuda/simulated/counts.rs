@@ -48,11 +48,12 @@ fn leading_number(text: &str) -> usize {
 /// goes through (offsets, neighbours, edge numbers, and the vertices' own rows), packed and once in all.
 fn least_sectors(source: &str, graph: &Graph) -> f64 {
     let (body, vertices) = (source.split_once("ss_kernel(").unwrap().1, graph.source_count());
-    // Each use of a table reads `p<table> + (u64)r<row> * <floats>`.
+    // Each use of a table reads `p<table> + (u64)r<row> * <floats>`, with no factor for one float.
     let tables: BTreeSet<[usize; 3]> = (body.match_indices(" + (u64)r"))
         .map(|(at, mark)| {
             let (table, rest) = (&body[body[..at].rfind('p').unwrap() + 1..], &body[at + mark.len()..]);
-            [table, rest, rest.split_once(" * ").unwrap().1].map(leading_number)
+            let floats = rest.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix(" * ").unwrap_or("1;");
+            [table, rest, floats].map(leading_number)
         })
         .collect();
     let columns: BTreeSet<usize> = (body.match_indices("[e]").chain(body.match_indices(", begin, end)")))

@@ -1,0 +1,74 @@
+//! The sweep, for both targets: work on a target, a loop over its edges, and work on the target again.
+//!
+//! A long list is cut into parts. Each leaves its accumulators in a slot, and later items merge those in order.
+
+use super::builder::Builder;
+use super::needs::Defined;
+use crate::codegen::tree::{Base, EDGE, Expr, NONE, Over, Stmt, Var, both, equal, unequal};
+use crate::schedule::{Class, Stage};
+
+/// Whether an item merges slots, rather than walking edges.
+pub(in crate::codegen) const MERGING: Var = Var::new("merging", Base::U64);
+/// Where an item leaves its state. Of a target's items, only the last has none, and finishes it.
+pub(in crate::codegen) const SLOT: Var = Var::new("slot", Base::Position);
+
+/// The edges, or slots, that one thread takes.
+pub(in crate::codegen) struct Walk {
+    pub range: [Expr; 2],
+    pub step: usize,
+    /// If several threads share the list, whether this is the first of them.
+    pub is_first: Option<Expr>,
+}
+
+impl Builder<'_> {
+    /// Fills the state from a target's edges, or from the slots of its parts.
+    pub fn reduce(&mut self, walk: &Walk) {
+        let mut defined = Defined::default();
+        let stores = walk.is_first.clone().into_iter().chain([equal(SLOT, NONE)]).reduce(both);
+        self.block(&self.sinks_before_loop(), &mut defined, stores.as_ref());
+        let then = self.nested(|this| this.merge_slots(walk));
+        let otherwise = self.nested(|this| this.walk_edges(walk, defined));
+        self.push(Stmt::If { condition: MERGING.into(), is_rare: true, then, otherwise });
+    }
+
+    /// Leaves `state` in the item's slot, or with no slot does the work `after` the loop.
+    pub fn finish(&mut self, state: &Expr, after: impl FnOnce(&mut Self)) {
+        let then = self.nested(|this| {
+            this.for_accumulators(this.accumulators(), |this, sum| {
+                let field = this.accumulator(sum);
+                let save = Stmt::Assign(this.mapping.in_slot(SLOT.into(), field), this.field(Some(state), sum));
+                let class = Class { per_head: true, wide: field.base == Base::Wide };
+                let condition = this.mapping.stores_if(class).into_iter().reduce(both);
+                condition.map_or(save.clone(), |condition| Stmt::when(condition, vec![save]))
+            })
+        });
+        let otherwise = self.nested(after);
+        self.push(Stmt::If { condition: unequal(SLOT, NONE), is_rare: true, then, otherwise });
+    }
+
+    fn merge_slots(&mut self, walk: &Walk) {
+        let part = Var::new("part", Base::Position);
+        self.start(Some(&self.state.clone()));
+        self.repeat(Over::Other, part, walk.range.clone(), walk.step, |this| {
+            this.merge(|this, sum| this.mapping.in_slot(part.into(), this.accumulator(sum)))
+        });
+    }
+
+    fn walk_edges(&mut self, walk: &Walk, mut defined: Defined) {
+        let is_local = |&sum: &usize| !(self.accumulates_in_state && self.is_wide_accumulator(sum));
+        let (local, sinks): (Vec<usize>, _) = (self.accumulators().filter(is_local).collect(), self.sinks(Stage::Loop));
+        local.iter().for_each(|&sum| self.push(Stmt::Declare(self.accumulator(sum), None)));
+        self.start(None);
+        if self.gains_from_tiles(&sinks, &defined) {
+            self.for_tiles(Over::Edges, walk.range.clone(), |this| this.tiled_block(EDGE, &sinks, &defined));
+            self.join_lanes();
+        } else {
+            self.repeat(Over::Edges, EDGE, walk.range.clone(), walk.step, |this| {
+                this.block(&sinks, &mut defined, None)
+            });
+        }
+        self.for_accumulators(local.into_iter(), |this, sum| {
+            Stmt::Assign(this.field(Some(&this.state), sum), this.field(None, sum))
+        });
+    }
+}

@@ -1,0 +1,169 @@
+//! What a machine has, and everything that the compiler may choose for it.
+//!
+//! Invariant: a target is a named level, never a measurement of this machine. So a program's bits, its cached kernels
+//! and its saved form hold on every machine of that level.
+
+use std::fmt;
+
+/// What kernels are written in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Language {
+    C,
+    Cuda,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Target {
+    pub language: Language,
+    /// The most that one instruction of one thread loads.
+    pub vector_bytes: usize,
+    /// The threads that run in step, and can shuffle.
+    pub warp: usize,
+    /// The unit in which memory is fetched: a cache line, or a sector.
+    pub line_bytes: usize,
+    /// The nearest cache.
+    pub l1_bytes: usize,
+    /// The registers that a thread can use and still leave the machine busy.
+    pub registers: usize,
+}
+
+impl Target {
+    pub const CUDA: Self = Self {
+        language: Language::Cuda,
+        vector_bytes: 16,
+        warp: 32,
+        line_bytes: 32,
+        l1_bytes: 32 << 10,
+        registers: 128,
+    };
+
+    pub const fn cpu(vector_bytes: usize) -> Self {
+        let registers = if vector_bytes == 64 { 32 } else { 16 };
+        Self { language: Language::C, vector_bytes, warp: 1, line_bytes: 64, l1_bytes: 32 << 10, registers }
+    }
+}
+
+/// Every tunable of the compiler's back half.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Choices {
+    pub fusion: Fusion,
+    pub loops: Loops,
+    pub work: Work,
+}
+
+/// What is stored or recomputed, and what shares a kernel. These may change rounding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Fusion {
+    /// The columns, or heads, that the cost model takes one operation to cover.
+    pub cost_lanes: usize,
+    /// The most operators in one root, which also bounds the depth of lowering.
+    pub root_ops: usize,
+    /// A vertex value with several uses is recomputed up to this many operators, if that reads no more memory.
+    pub vertex_ops: usize,
+    /// An edge value is recomputed up to this many operators and this many rows read.
+    pub edge_ops: usize,
+    pub edge_rows: usize,
+    /// The rows allowed if one of them is a wide table of edges already, so that storing another changes little.
+    pub edge_rows_beside_table: usize,
+    /// Limits on one kernel, for the sake of registers and compile time.
+    pub instructions: usize,
+    pub members: usize,
+    /// A reduction that is not along the frame's width is written out if it is no longer than this.
+    pub written_out: usize,
+    /// The widest accumulator in a kernel that also reduces across the width, and so must hold a whole head at once.
+    pub held_width: usize,
+    /// How many times a frame may repeat the work on a row.
+    pub repeats: usize,
+    /// How far the search goes: frames tried for a task, frames kept open for a kernel, and tasks looked at for it.
+    pub frames: usize,
+    pub open_frames: usize,
+    pub candidates: usize,
+}
+
+/// The shape of a kernel's loops. Of these, only `group` may change rounding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Loops {
+    /// The most heads that a thread takes at a time.
+    pub group: usize,
+    /// The most vectors of a row that a thread holds in a local array.
+    pub held: usize,
+    /// A loop over up to this many vectors is unrolled, if it feeds a sum or has at most `unrolled_values` values.
+    pub unrolled: usize,
+    pub unrolled_values: usize,
+    /// An innermost loop this short is always unrolled.
+    pub short: usize,
+    /// Larger accumulators live in scratch memory, and not on the stack.
+    pub stack_bytes: usize,
+    /// Rows are prefetched about this many bytes ahead, within this range of edges. Index arrays are padded by more.
+    pub prefetch_bytes: usize,
+    pub prefetch_edges: [usize; 2],
+    /// The most bytes prefetched of one row. The processor follows a longer one by itself.
+    pub prefetch_row_bytes: usize,
+    /// The most edges whose loads are in flight at once, and the registers that they may take.
+    pub in_flight: usize,
+    pub load_registers: usize,
+    /// A loop with more values than this has work enough to hide its loads.
+    pub batched_values: usize,
+    /// The threads of a block.
+    pub block: usize,
+}
+
+/// How a launch is cut into pieces. The parts and `fan_in` decide the order of long sums.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Work {
+    /// The most edges that one thread walks in a sweep, and rows in a total, which has only one group to share out.
+    pub part: u32,
+    pub total_part: u32,
+    /// The most parts that one item merges.
+    pub fan_in: u32,
+    /// The vector operations in one piece of a row kernel, on a CPU.
+    pub piece_cost: usize,
+}
+
+impl Choices {
+    pub fn of(target: &Target) -> Self {
+        let is_cpu = target.language == Language::C;
+        let fusion = Fusion {
+            cost_lanes: 8,
+            root_ops: 128,
+            vertex_ops: 40,
+            edge_ops: 96,
+            edge_rows: 6,
+            edge_rows_beside_table: 3,
+            instructions: 256,
+            members: 24,
+            written_out: 16,
+            held_width: 4096,
+            repeats: 16,
+            frames: 8,
+            open_frames: 3,
+            candidates: 48,
+        };
+        // A GPU's local arrays must be registers, so what it holds it unrolls. A CPU's may lie in its nearest cache.
+        let held = if is_cpu { 64 } else { target.registers / 16 };
+        let loops = Loops {
+            group: if is_cpu { 8 } else { 1 },
+            held,
+            unrolled: if is_cpu { 16 } else { held },
+            unrolled_values: if is_cpu { 11 } else { usize::MAX },
+            short: 3,
+            stack_bytes: target.l1_bytes / 2,
+            prefetch_bytes: target.l1_bytes * 3 / 8,
+            prefetch_edges: [8, 48],
+            prefetch_row_bytes: 16 * target.line_bytes,
+            in_flight: 4,
+            load_registers: target.registers * 3 / 8,
+            batched_values: 64,
+            block: 4 * target.warp,
+        };
+        // A CPU's pieces are long enough to hide the call, and short enough to balance a small graph.
+        let [part, total_part, fan_in] = if is_cpu { [1024, 1024, 256] } else { [128, 64, 32] };
+        Self { fusion, loops, work: Work { part, total_part, fan_in, piece_cost: 1 << 15 } }
+    }
+}
+
+impl fmt::Display for Choices {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}\n{:?}\n{:?}", self.fusion, self.loops, self.work)
+    }
+}
