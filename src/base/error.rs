@@ -1,5 +1,6 @@
 //! The one error type.
 
+use super::line::Line;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
@@ -49,7 +50,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     help: Option<String>,
-    location: Option<&'static Location<'static>>,
+    line: Option<Line>,
 }
 
 impl Error {
@@ -60,11 +61,11 @@ impl Error {
 
     /// The line of the caller's source that is at fault, for a mistake in a traced closure.
     pub fn location(&self) -> Option<&'static Location<'static>> {
-        self.0.location
+        self.0.line.as_ref()?.location
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), help: None, location: None }))
+        Self(Arc::new(Details { kind, message: message.into(), help: None, line: None }))
     }
 
     pub(crate) fn input(message: impl Into<String>) -> Self {
@@ -88,8 +89,8 @@ impl Error {
         self
     }
 
-    pub(crate) fn at(mut self, location: &'static Location<'static>) -> Self {
-        Arc::make_mut(&mut self.0).location = Some(location);
+    pub(crate) fn at(mut self, line: Line) -> Self {
+        Arc::make_mut(&mut self.0).line = Some(line);
         self
     }
 
@@ -103,8 +104,8 @@ impl Error {
 
 impl fmt::Display for Details {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(location) = self.location {
-            write!(f, "{location}: ")?;
+        if let Some(line) = &self.line {
+            write!(f, "{line}: ")?;
         }
         f.write_str(&self.message)?;
         match &self.help {

@@ -6,6 +6,7 @@ pub(crate) mod files;
 pub(crate) mod fork;
 pub(crate) mod hash;
 mod init;
+mod line;
 pub(crate) mod parallel;
 pub(crate) mod profile;
 mod recent;
@@ -16,5 +17,6 @@ pub use error::{Error, ErrorKind, Result};
 pub use init::Init;
 
 pub(crate) use error::nearest;
+pub(crate) use line::Line;
 pub(crate) use recent::Recent;
 pub(crate) use shape::Shape;

@@ -25,14 +25,15 @@ pub use value::Value;
 
 pub(crate) use reach::computed;
 
-use crate::base::{DType, Error, ErrorKind, Result, Shape};
-use crate::ir::{Declarations, Ir, LeafId, MapId, MapKind, Node, NodeId, Op, Origin, Role, Sets, Type, infer};
+use crate::base::{DType, Error, ErrorKind, Line, Result, Shape};
+use crate::ir::{Declarations, Ir, LeafId, LineId, MapId, MapKind, Node, NodeId, Op, Origin, Role, Sets, Type, infer};
 use closure::Closure;
 use kind::Kind;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind, resume_unwind};
+use std::sync::Arc;
 
 /// Everything that a closure declared and computed.
 pub(crate) struct Traced {
@@ -60,7 +61,8 @@ pub(crate) struct Output {
 
 /// Runs `body` once and returns what it recorded.
 pub(crate) fn trace(line: &'static Location<'static>, body: impl for<'t> FnOnce(Scope<'t>)) -> Result<Traced> {
-    let declared = Declarations { sets: Sets::new(), leaves: Vec::new(), tables: Vec::new(), real: DType::F32 };
+    let lines = Arc::new(vec![line.into()]);
+    let declared = Declarations { sets: Sets::new(), leaves: Vec::new(), tables: Vec::new(), lines, real: DType::F32 };
     let recorder = Recorder {
         tape: RefCell::new(Tape {
             ir: Ir::new(declared),
@@ -70,12 +72,13 @@ pub(crate) fn trace(line: &'static Location<'static>, body: impl for<'t> FnOnce(
             guards: Vec::new(),
             scopes: vec![String::new()],
             names: FxHashMap::default(),
+            locations: FxHashMap::default(),
             last_param: None,
             sites: 0,
             shared_forms: FxHashMap::default(),
             error: None,
         }),
-        line: Cell::new(line),
+        line: Cell::new(LineId(0)),
         tags: Cell::new(0),
         closure: Cell::new(None),
     };
@@ -91,7 +94,7 @@ pub(crate) fn trace(line: &'static Location<'static>, body: impl for<'t> FnOnce(
 struct Recorder {
     tape: RefCell<Tape>,
     /// The last line of the user's own code that called in.
-    line: Cell<&'static Location<'static>>,
+    line: Cell<LineId>,
     tags: Cell<u32>,
     /// The innermost closure that is running.
     closure: Cell<Option<Closure>>,
@@ -106,6 +109,7 @@ struct Tape {
     scopes: Vec<String>,
     /// Every declared name, with its node if it has one.
     names: FxHashMap<(Namespace, String), Option<NodeId>>,
+    locations: FxHashMap<&'static Location<'static>, LineId>,
     last_param: Option<LeafId>,
     sites: u32,
     /// For a value that is a closure's row only because of dropout: the same with one draw for all.
@@ -142,6 +146,14 @@ impl Tape {
         })
     }
 
+    fn intern_location(&mut self, location: &'static Location<'static>) -> LineId {
+        *self.locations.entry(location).or_insert_with(|| {
+            let lines = Arc::make_mut(&mut self.ir.declared.lines);
+            lines.push(location.into());
+            LineId::new(lines.len() - 1)
+        })
+    }
+
     /// The parameter, buffer or slot that a node is.
     fn state(&self, node: NodeId) -> Option<LeafId> {
         match self.ir[node].op {
@@ -161,13 +173,20 @@ struct Trace<'t> {
 impl Trace<'_> {
     /// The user's line. A call from one of Sunstar's own layers counts as the line that called the layer.
     #[track_caller]
-    fn here(self) -> &'static Location<'static> {
+    fn here(self) -> LineId {
         let (caller, sources) = (Location::caller(), &file!()[..file!().len() - "dsl/mod.rs".len()]);
         let folder = caller.file().strip_prefix(sources).and_then(|rest| rest.split(['/', '\\']).next());
         if !matches!(folder, Some("dsl" | "nn")) {
-            self.recorder.line.set(caller);
+            self.recorder.line.set(self.tape(|tape| tape.intern_location(caller)));
         }
         self.recorder.line.get()
+    }
+
+    /// [`here`](Self::here), for an error.
+    #[track_caller]
+    fn line(self) -> Line {
+        let line = self.here();
+        self.tape(|tape| tape.ir.source_line(line).clone())
     }
 
     fn tape<T>(self, work: impl FnOnce(&mut Tape) -> T) -> T {
@@ -181,14 +200,14 @@ impl Trace<'_> {
 
     #[track_caller]
     fn report(self, error: Error) {
-        let error = error.at(self.here());
+        let error = error.at(self.line());
         self.tape(|tape| _ = tape.error.get_or_insert(error));
     }
 
     /// Records a node. Callers check what users can get wrong, so a misfit here follows an earlier mistake.
     #[track_caller]
     fn push(self, op: Op, args: &[NodeId], given: Option<Type>) -> NodeId {
-        let location = self.here();
+        let line = self.here();
         let Some(ty) = self.tape(|tape| infer(&tape.ir, op, args, given)) else {
             self.report(Error::internal(format!("{op:?} does not fit its operands")));
             return args[0];
@@ -198,7 +217,7 @@ impl Trace<'_> {
             return args[0];
         }
         self.tape(|tape| {
-            let origin = Origin { location, near: tape.last_param, backward: false };
+            let origin = Origin { line, near: tape.last_param, backward: false };
             let node = tape.ir.push(Node { op, args: args.into(), ty, origin });
             tape.follow_shared_forms(node);
             node

@@ -15,7 +15,7 @@ pub fn concat<'t>(values: impl IntoIterator<Item = Value<'t>>, axis: isize) -> V
     let mut values: Vec<Value<'t>> = values.into_iter().collect();
     let Some(&first) = values.first() else {
         // With no value there is no trace to report to and nothing to return, so tracing ends here.
-        let error = Error::new(ErrorKind::Trace, "`concat` needs at least one value").at(Location::caller());
+        let error = Error::new(ErrorKind::Trace, "`concat` needs at least one value").at(Location::caller().into());
         resume_unwind(Box::new(error))
     };
     let (Some(axis), Some(place)) = (first.axis(axis), Value::meet(&mut values)) else { return first };

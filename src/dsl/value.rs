@@ -137,7 +137,7 @@ impl<'t> Value<'t> {
         }
         // A node of its own, so that other uses of this value are not guarded.
         let (guarded, condition) = (self.reshape(self.shape()), condition.flatten().node);
-        let error = Error::input(message).at(self.trace.here());
+        let error = Error::input(message).at(self.trace.line());
         self.trace.tape(|tape| tape.guards.push(Guard { value: guarded.node, condition, error }));
         guarded
     }

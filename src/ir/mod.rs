@@ -18,10 +18,9 @@ pub(crate) use op::{Binary, Fold, Op, Reduction, Unary, functions};
 pub(crate) use sets::{End, Loops, MapId, MapKind, SetId, SetKind, Sets};
 pub(crate) use verify::infer;
 
-use crate::base::{DType, Init, Shape};
+use crate::base::{DType, Init, Line, Shape};
 use smallvec::SmallVec;
 use std::ops::Index;
-use std::panic::Location;
 use std::sync::Arc;
 
 /// Declares a typed `u32` index.
@@ -52,6 +51,10 @@ entity!(
     /// An entry of [`Declarations::leaves`].
     LeafId
 );
+entity!(
+    /// An entry of [`Declarations::lines`].
+    LineId
+);
 
 /// A table's rows and the shape of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,7 +76,7 @@ pub(crate) struct Node {
 /// Where in the user's program a node comes from.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Origin {
-    pub location: &'static Location<'static>,
+    pub line: LineId,
     /// The parameter declared last before it, which names its layer.
     pub near: Option<LeafId>,
     pub backward: bool,
@@ -110,6 +113,8 @@ pub(crate) struct Declarations {
     pub sets: Sets,
     pub leaves: Vec<Leaf>,
     pub tables: Vec<Arc<[f64]>>,
+    /// The user's lines that nodes come from. The first is where the program began.
+    pub lines: Arc<Vec<Line>>,
     /// `F32` or `F64`: the type of matmuls, and of all other arithmetic and intermediate values that are not double.
     pub real: DType,
 }
@@ -142,6 +147,10 @@ impl Ir {
 
     pub fn leaf(&self, leaf: LeafId) -> &Leaf {
         &self.declared.leaves[leaf.index()]
+    }
+
+    pub fn source_line(&self, line: LineId) -> &Line {
+        &self.declared.lines[line.index()]
     }
 
     /// Which nodes the `roots` depend on, themselves included.

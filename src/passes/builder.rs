@@ -2,7 +2,9 @@
 
 use super::{RULES, Rewrites};
 use crate::base::Shape;
-use crate::ir::{Args, Binary, Ir, MapId, MapKind, Node, NodeId, Op, Origin, Reduction, SetId, Type, Unary, infer};
+use crate::ir::{
+    Args, Binary, Ir, LineId, MapId, MapKind, Node, NodeId, Op, Origin, Reduction, SetId, Type, Unary, infer,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::Index;
 
@@ -29,7 +31,7 @@ impl Builder {
     pub fn new(source: &Ir, rewrites: Rewrites) -> Self {
         Self {
             ir: Ir::new(source.declared.clone()),
-            origin: Origin { location: std::panic::Location::caller(), near: None, backward: false },
+            origin: Origin { line: LineId(0), near: None, backward: false },
             pending: 0,
             is_last: false,
             guarded: FxHashSet::default(),

@@ -47,7 +47,7 @@ pub(crate) fn spread(source: &Goal, vertices: SetId) -> Result<Goal> {
                 scaled.unwrap_or_else(|| visit.copy(b))
             }
             Op::Matmul { map, .. } | Op::Outer(map) if spread.reads_ids_of_sources(b.ir.sets(), map) => {
-                refused = Some(b.origin.location);
+                refused = Some(source.ir.source_line(b.origin.line).clone());
                 b.intern(op, args, ty)
             }
             Op::Outer(map) => {
@@ -57,9 +57,9 @@ pub(crate) fn spread(source: &Goal, vertices: SetId) -> Result<Goal> {
             _ => visit.copy(b),
         }
     });
-    if let Some(location) = refused {
+    if let Some(line) = refused {
         let error = Error::input("a matrix that is picked by the id of an edge's source cannot be used across ranks");
-        return Err(error.help("multiply at the vertices, or give the ids as an input of the edges").at(location));
+        return Err(error.help("multiply at the vertices, or give the ids as an input of the edges").at(line));
     }
     builder.ir.verify("spread")?;
     Ok(Goal { ir: builder.ir, results })
@@ -73,7 +73,7 @@ fn check_sets(Goal { ir, results }: &Goal, vertices: SetId) -> Result<()> {
             let (set, vertices) = (ir.sets().name(set), ir.sets().name(vertices));
             return Err(Error::input(format!("{set} cannot be used with a partitioned graph"))
                 .help(format!("across ranks, a call may use only {vertices}, edges among them, and shared values"))
-                .at(ir[node].origin.location));
+                .at(ir.source_line(ir[node].origin.line).clone()));
         }
     }
     Ok(())

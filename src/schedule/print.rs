@@ -57,7 +57,8 @@ impl Schedule {
         let origin = step.origin(&self.ir);
         let layer = origin.near.and_then(|leaf| self.ir.leaf(leaf).name.rsplit_once('.')).map(|(layer, _)| layer);
         let pass = if origin.backward { "backward" } else { "forward" };
-        let line = format!("{}:{}", origin.location.file(), origin.location.line());
+        let line = self.ir.source_line(origin.line);
+        let line = format!("{}:{}", line.file, line.line);
         [Some(pass.into()), layer.map(|layer| layer.escape_debug().to_string()), Some(line)]
             .into_iter()
             .flatten()

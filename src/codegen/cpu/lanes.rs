@@ -76,7 +76,10 @@ impl Mapping for Lanes {
             Stmt::Let(VECTOR, IN_GROUP * chunks + chunk),
             Stmt::Let(HEAD, FIRST_HEAD + IN_GROUP * self.packed),
             Stmt::Let(COLUMN, chunk * lanes),
-            Stmt::Let(COLUMNS, if tail == lanes || chunks == 1 { tail.into() } else { choose(less(chunk, chunks - 1), lanes, tail) }),
+            Stmt::Let(
+                COLUMNS,
+                if tail == lanes || chunks == 1 { tail.into() } else { choose(less(chunk, chunks - 1), lanes, tail) },
+            ),
         ];
         let inner = Loop::new(Over::Vectors, chunk, 0, chunks, place.into_iter().chain(body).collect());
         let outer = Loop::new(Over::Vectors, IN_GROUP, 0, group / self.packed, vec![Stmt::Loop(inner)]);
