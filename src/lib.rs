@@ -41,7 +41,7 @@
 //! | `data`, `download` | File readers, and fetching Cora, Citeseer and Pubmed |
 //! | `partition` | Cutting a data set into parts, with METIS |
 //! | `cli` | The command |
-//! | `mpi` | Training on several machines. It is not a default |
+//! | `mpi` | The transport with which `mpi::World` trains on several machines. It is not a default |
 
 #![deny(unsafe_code)]
 
@@ -54,9 +54,9 @@ pub mod data;
 mod dsl;
 mod graph;
 mod ir;
-#[cfg(feature = "mpi")]
+#[cfg_attr(not(feature = "partition"), allow(dead_code, reason = "only a partition's ranks open one"))]
 mod link;
-#[cfg(feature = "mpi")]
+#[cfg(feature = "partition")]
 pub mod mpi;
 pub mod nn;
 mod passes;

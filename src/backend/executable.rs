@@ -29,7 +29,6 @@ pub(super) trait Engine: Backend + Sized + 'static {
     fn address_of(&self, indices: &Indices) -> Result<u64>;
 
     /// Copies the start of `memory` to the host. A device that uses the host's memory is never asked.
-    #[cfg(feature = "mpi")]
     fn fetch(&self, _memory: &Memory, _bytes: &mut [u8]) -> Result<()> {
         Err(Error::internal("host memory was staged"))
     }
@@ -38,7 +37,6 @@ pub(super) trait Engine: Backend + Sized + 'static {
     ///
     /// # Safety
     /// Nobody else may be reading `memory`.
-    #[cfg(feature = "mpi")]
     unsafe fn overwrite(&self, _memory: &Memory, _bytes: &[u8]) -> Result<()> {
         Err(Error::internal("host memory was staged"))
     }
@@ -165,7 +163,6 @@ impl<E: Engine> Executable<E> {
         for &map in &self.schedule.static_inputs.1 {
             identity.push(call.binding.map(sets, map)?.id());
         }
-        #[cfg(feature = "mpi")]
         identity.extend(call.binding.part().ok().map(|graph| graph.src().id()));
         remembered(&self.statics, identity, || {
             let mut buffers = self.tables.clone();
@@ -209,19 +206,14 @@ impl<E: Engine> Executable<E> {
                     resolver.kernel(kernel.domain, kernels.next().expect("each kernel was compiled"))?
                 }
                 Step::Gemm(gemm) => Launch::Gemm(resolver.products(gemm)?),
-                #[cfg(feature = "mpi")]
                 Step::Exchange(_) => continue,
             });
         }
         let slots = pool.allocate(resolver.slot_bytes)?;
         let (real, key) = (schedule.ir.declared.real, resolver.draws.then_some(call.key));
         let batch = Batch { notes: &self.notes, real, slots: slots.address(), key, timed: profile::is_on() };
-        #[cfg(not(feature = "mpi"))]
         // SAFETY: each buffer was allocated, or checked above, to hold its set's rows; the maps come from one binding,
         // whose counts agree with them; and `buffers`, `slots` and the resolver keep all of it alive meanwhile.
-        let timings = unsafe { self.engine.execute(&launches, batch) }?;
-        #[cfg(feature = "mpi")]
-        // SAFETY: as above.
         let timings =
             unsafe { super::exchange::execute(&*self.engine, schedule, steps, buffers, call, &launches, batch) }?;
         drop(resolver);

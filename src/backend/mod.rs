@@ -9,7 +9,6 @@ mod cache;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
-#[cfg(feature = "mpi")]
 mod exchange;
 mod executable;
 mod host;

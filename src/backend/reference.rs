@@ -204,7 +204,6 @@ pub(super) fn evaluate(ir: &Ir, node: NodeId, args: &[&Table], call: &Call) -> R
             }
             from(sums.into_iter().flatten().collect())?
         }
-        #[cfg(feature = "mpi")]
         Op::Exchange(exchange) => {
             from(super::exchange::interpret(exchange, args[0].iter(), ty.shape.size(), rows, call)?)?
         }

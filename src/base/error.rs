@@ -29,7 +29,6 @@ pub enum ErrorKind {
     /// A bug in Sunstar.
     Internal,
     /// Another rank has failed, has left, or is doing something else.
-    #[cfg(feature = "mpi")]
     Peer,
 }
 

@@ -148,9 +148,7 @@ impl Dataset {
         let refuse = |cause: &str, help: &str| {
             Err(Error::input(format!("{}: nothing to train on: {cause}", self.name)).help(help))
         };
-        let has_training = self.mask(Split::Train).contains(&true);
-        #[cfg(feature = "mpi")]
-        let has_training = has_training || self.parts.whole_has_training;
+        let has_training = self.mask(Split::Train).contains(&true) || self.parts.whole_has_training;
         match (self.features(), self.labels()) {
             _ if self.parts.destinations.is_some() => {
                 refuse("the graph is bipartite", "a vertex classifier needs a square adjacency matrix")
@@ -174,12 +172,12 @@ impl Dataset {
         }
     }
 
-    #[cfg(feature = "mpi")]
+    #[cfg(feature = "partition")]
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
-    #[cfg(feature = "mpi")]
+    #[cfg(feature = "partition")]
     pub(super) fn of_part(name: String, graph: Graph, masks: Masks, parts: Parts) -> Self {
         Self { name, graph, masks, edge_masks: None, parts }
     }

@@ -24,7 +24,6 @@ pub struct Parts {
     pub labels: Option<Labels>,
     pub masks: Option<Masks>,
     /// For one rank's part, whether any part has a training vertex.
-    #[cfg(feature = "mpi")]
     pub whole_has_training: bool,
     pub collection: Option<Collection>,
     pub notes: Vec<String>,

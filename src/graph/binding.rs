@@ -26,9 +26,7 @@ impl Binding {
             SetKind::Inflow(block) => Ok(self.inflow(sets, block)?.offsets().last().map_or(0, |&rows| rows as usize)),
             SetKind::Sorted(map) => self.count(sets, sets.map(map).from),
             SetKind::Pairs(first, second) => Ok(self.map(sets, first)?.pairs(&self.map(sets, second)?).first.len()),
-            #[cfg(feature = "mpi")]
             SetKind::Halo(_) => Ok(self.part()?.source_count()),
-            #[cfg(feature = "mpi")]
             SetKind::Whole(set) => Ok(self.global_rows(sets, set)?.bound()),
             SetKind::Vertices(_) | SetKind::Prefix { .. } => {
                 Err(Error::input(format!("nothing says how many {} there are", sets.name(set)))
@@ -66,7 +64,6 @@ impl Binding {
             MapKind::Prefix(set) => {
                 IndexMap::new((0..self.count(sets, set)? as u32).collect(), self.count(sets, sets.map(map).to)?)
             }
-            #[cfg(feature = "mpi")]
             MapKind::Global(set) => self.global_rows(sets, set)?.clone(),
             MapKind::Inverse(map) => self.map(sets, map)?.inverse().clone(),
             MapKind::Then(first, second) => self.map(sets, first)?.then(&self.map(sets, second)?),

@@ -45,6 +45,7 @@ struct Route<'a> {
 
 impl Halo {
     /// Tells the owners what this rank needs. `owned` is sorted, and `borrowed` has a list of vertices for each rank.
+    #[cfg_attr(not(feature = "partition"), expect(dead_code, reason = "only a partition has parts"))]
     pub fn agree(link: &Arc<Link>, identity: u64, owned: &[u32], borrowed: &[&[u32]]) -> Result<Self> {
         link.roll_call(identity, "have parts of different graphs or partitions")?;
         let mut lent = link.swap_lists(borrowed);

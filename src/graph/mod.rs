@@ -5,13 +5,11 @@
 mod batch;
 mod binding;
 mod block;
-#[cfg(feature = "mpi")]
 mod halo;
 mod index_map;
 mod loader;
 mod memo;
 mod sample;
-#[cfg(feature = "mpi")]
 mod share;
 mod work;
 
@@ -20,10 +18,9 @@ pub use loader::Loader;
 pub use sample::{Sample, Sampler};
 
 pub(crate) use binding::Binding;
-#[cfg(feature = "mpi")]
 pub(crate) use halo::{Halo, Traffic};
 pub(crate) use index_map::{IndexMap, Indices, NONE};
-#[cfg(feature = "mpi")]
+#[cfg(feature = "partition")]
 pub(crate) use share::Numbering;
 pub(crate) use work::{WorkList, WorkOrder, WorkStyle};
 
@@ -58,7 +55,6 @@ struct Ends {
     /// How many loops each vertex has, for the blocks that are drawn from this graph.
     loops: Once<Vec<u32>>,
     /// Set if this is one rank's part of a larger graph.
-    #[cfg(feature = "mpi")]
     share: Once<share::Share>,
 }
 
@@ -109,7 +105,6 @@ impl Graph {
             derived: Default::default(),
             drawn: Once::new(),
             loops: Once::new(),
-            #[cfg(feature = "mpi")]
             share: Once::new(),
         }))
     }
@@ -191,7 +186,6 @@ impl Graph {
             };
             let graph = Self::from_checked(self.source_count(), self.destination_count(), end(|e| e.0), end(|e| e.1));
             graph.inherit_whole(self, loops);
-            #[cfg(feature = "mpi")]
             graph.inherit_share(self, loops);
             Derived { graph, origin: Once::new() }
         }))

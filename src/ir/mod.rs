@@ -4,7 +4,6 @@
 //! closed under transposition, so a backward graph is an ordinary graph. Operands always precede their users, which
 //! lets every pass be a loop. Nothing here knows a device or a layer.
 
-#[cfg(feature = "mpi")]
 mod exchange;
 mod op;
 mod precision;
@@ -12,7 +11,6 @@ mod print;
 mod sets;
 mod verify;
 
-#[cfg(feature = "mpi")]
 pub(crate) use exchange::Exchange;
 pub(crate) use op::{Binary, Fold, Op, Reduction, Unary, functions};
 pub(crate) use sets::{End, Loops, MapId, MapKind, SetId, SetKind, Sets};

@@ -59,7 +59,6 @@ pub(crate) enum Op {
     /// `a' b`, summed over each target's rows: the transpose of `Matmul`.
     Outer(MapId),
     /// Moves rows between ranks. Only the pass that spreads a program makes it.
-    #[cfg(feature = "mpi")]
     Exchange(super::Exchange),
 
     /// The operand, with no gradient.

@@ -17,7 +17,6 @@ impl Ir {
         match self[node].op {
             Op::Leaf(leaf) => self.leaf(leaf).dtype,
             Op::Cast(dtype) => dtype,
-            #[cfg(feature = "mpi")]
             Op::Exchange(_) => self.storage(self[node].args[0]),
             _ => self.precision(node),
         }

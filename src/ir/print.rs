@@ -48,7 +48,6 @@ impl Ir {
             Op::Aggregate(reduction, map) => format!("{}.{}", reduction.name(), through(map)),
             Op::Matmul { transposed, .. } => if transposed { "matmul.t" } else { "matmul" }.into(),
             Op::Outer(_) => "outer".into(),
-            #[cfg(feature = "mpi")]
             Op::Exchange(exchange) => exchange.name(),
             Op::Detach => "detach".into(),
             Op::Separable => "separable".into(),

@@ -47,10 +47,8 @@ pub(crate) enum SetKind {
     /// The edges into the sources of a block, in the graph that it was sampled from. They are only ever counted.
     Inflow(SetId),
     /// The vertices that this rank owns, and then those of other ranks that its edges start from.
-    #[cfg(feature = "mpi")]
     Halo(SetId),
     /// The rows that all ranks together have of a set.
-    #[cfg(feature = "mpi")]
     Whole(SetId),
 }
 
@@ -100,7 +98,6 @@ pub(crate) enum MapKind {
     /// From an `Inflow` set to its block's sources. It has degrees, but lists no targets.
     Inflow(SetId),
     /// From this rank's rows of a set to their places in its `Whole`.
-    #[cfg(feature = "mpi")]
     Global(SetId),
 }
 
@@ -168,7 +165,6 @@ impl Sets {
             End(edges, end) => (edges, self.end(edges, end).expect("an edge set has ends")),
             Inverse(map) => (self.map(map).to, self.map(map).from),
             Ids { from, bound, .. } => (from, self.intern_set(SetKind::Fixed(bound))),
-            #[cfg(feature = "mpi")]
             Global(set) => (set, self.intern_set(SetKind::Whole(set))),
             Then(first, second) => (self.map(first).from, self.map(second).to),
             Prefix(set) | Origin(set) | ToPair(set) | First(set) | Key(set) | Unsort(set) | Inflow(set) => {
@@ -190,7 +186,6 @@ impl Sets {
     }
 
     /// Makes all edges that start from `vertices` start from their halo, and returns that.
-    #[cfg(feature = "mpi")]
     pub fn add_halo(&mut self, vertices: SetId) -> SetId {
         let halo = self.intern_set(SetKind::Halo(vertices));
         for kind in &mut self.sets {
@@ -282,7 +277,6 @@ impl Sets {
                     _ => {}
                 },
                 All(_) | End(..) | Prefix(_) | Origin(_) | Ids { .. } | Inflow(_) => {}
-                #[cfg(feature = "mpi")]
                 Global(_) => {}
             }
         }
@@ -296,9 +290,7 @@ impl Sets {
             SetKind::Vertices(name) | SetKind::Prefix { name, .. } | SetKind::Edges { name, .. } => format!("{name:?}"),
             SetKind::Looped { base, loops: Loops::One } => format!("{}+loops", self.name(*base)),
             SetKind::Looped { base, loops: Loops::None } => format!("{}-loops", self.name(*base)),
-            #[cfg(feature = "mpi")]
             SetKind::Halo(set) => format!("{}+halo", self.name(*set)),
-            #[cfg(feature = "mpi")]
             SetKind::Whole(set) => format!("whole({})", self.name(*set)),
             SetKind::Fixed(rows) => format!("0..{rows}"),
             SetKind::Pairs(first, second) => {
@@ -325,7 +317,6 @@ impl Sets {
             MapKind::Key(_) => "key".into(),
             MapKind::Unsort(_) => "unsort".into(),
             MapKind::Inflow(_) => "inflow".into(),
-            #[cfg(feature = "mpi")]
             MapKind::Global(_) => "global".into(),
         }
     }

@@ -80,7 +80,6 @@ pub(crate) fn infer(ir: &Ir, op: Op, args: &[NodeId], given: Option<Type>) -> Op
             require(a.set == sets.map(map).from && a.set == b.set && a.shape.with_last(1) == b.shape.with_last(1))?;
             Some(Type { set: sets.map(map).to, shape: Shape::new(&[a.shape.last(), b.shape.last()]) })
         }
-        #[cfg(feature = "mpi")]
         (Op::Exchange(exchange), &[x]) => exchange.infer(sets, x, given?),
         (Op::Grad, &[y, x]) => (y.set == SetId::SHARED && y.shape.size() == 1).then_some(x),
         _ => None,

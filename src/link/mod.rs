@@ -1,24 +1,25 @@
-//! The connection between the ranks of a job, on MPI.
+//! The connection between the ranks of a job, over any [`Transport`].
 //!
 //! Invariant: no rank waits for data until a roll call has shown that all are about to do the same thing, and a rank
 //! that fails or leaves says so in a roll call. So a failure is an error on every rank, and never a hang.
 
-mod transfer;
+#[cfg(feature = "mpi")]
+mod mpi;
+pub(crate) mod threads;
+mod transport;
 
 use crate::base::{Error, ErrorKind, Result};
-use mpi::environment::{Threading, Universe};
-use mpi::topology::SimpleCommunicator;
-use mpi::traits::Communicator;
 use std::hash::{BuildHasher, Hash};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::ThreadId;
+use transport::Transport;
 
 pub(crate) struct Link {
     pub rank: usize,
     pub size: usize,
     /// `None` once this rank has left.
-    universe: Mutex<Option<Universe>>,
+    transport: Mutex<Option<Box<dyn Transport>>>,
     /// Calls from several threads would pair up differently on each rank.
     thread: ThreadId,
     sent: AtomicU64,
@@ -37,27 +38,36 @@ pub(crate) fn digest(value: impl Hash) -> u64 {
     rustc_hash::FxBuildHasher.hash_one(value)
 }
 
+/// How many processes a launcher has started, if one has.
+pub(crate) fn launched_size() -> Option<usize> {
+    LAUNCHED_SIZES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
+}
+
 impl Link {
+    /// Joins the job that this process was launched in.
     pub fn open() -> Result<Self> {
-        let (universe, _) = mpi::initialize_with_threading(Threading::Funneled).ok_or_else(|| {
-            Error::input("MPI has been started before in this process").help("a process can join a world only once")
-        })?;
-        let (rank, size) = (universe.world().rank() as usize, universe.world().size() as usize);
-        let launched = LAUNCHED_SIZES.iter().find_map(|name| std::env::var(name).ok()?.parse::<usize>().ok());
-        if let Some(launched) = launched.filter(|&launched| size == 1 && launched > 1) {
-            return Err(Error::device(format!("{launched} processes were launched, but MPI finds this one alone"))
-                .help(
-                    "use the `mpirun` of the MPI library that this program was built with, or `srun` with `--mpi=`; \
-                       `mpirun -n 1` runs one process alone",
-                ));
+        #[cfg(feature = "mpi")]
+        let (link, help) = (Self::over(mpi::Mpi::start()?), mpi::LAUNCHER_HELP);
+        #[cfg(not(feature = "mpi"))]
+        let (link, help) = (Self::over(threads::connect(1).remove(0)), "build Sunstar with its `mpi` feature");
+        match launched_size().filter(|&launched| link.size == 1 && launched > 1) {
+            Some(launched) => {
+                Err(Error::device(format!("{launched} processes were launched, but MPI finds this one alone"))
+                    .help(help))
+            }
+            None => Ok(link),
         }
-        let thread = std::thread::current().id();
-        Ok(Self { rank, size, universe: Mutex::new(Some(universe)), thread, sent: AtomicU64::new(0) })
+    }
+
+    /// A link for the calling thread.
+    pub fn over(transport: impl Transport + 'static) -> Self {
+        let (rank, size, thread) = (transport.rank(), transport.size(), std::thread::current().id());
+        Self { rank, size, transport: Mutex::new(Some(Box::new(transport))), thread, sent: AtomicU64::new(0) }
     }
 
     /// The same number on all ranks of one machine.
     pub fn machine(&self) -> u64 {
-        digest(mpi::environment::processor_name().ok())
+        digest(self.transport().as_ref().map(|transport| transport.machine()))
     }
 
     /// The bytes that this rank has sent to others, not counting roll calls.
@@ -97,20 +107,20 @@ impl Link {
         })
     }
 
-    /// Ends MPI, once the other ranks have left too. Until then, each of their roll calls fails.
+    /// Closes the transport, once the other ranks have left too. Until then, each of their roll calls fails.
     pub fn leave(&self) {
         if std::thread::panicking() && self.size > 1 {
-            SimpleCommunicator::world().abort(101);
+            self.transport().take().inspect(|transport| transport.abort());
         }
         while self.answer([LEFT, 0], "").is_ok_and(|(answers, _)| answers.iter().any(|answer| answer[0] != LEFT)) {}
-        self.universe.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.transport().take();
     }
 
     /// All ranks' answers, and the text of the first that has failed.
     fn answer(&self, answer: [u64; 2], cause: &str) -> Result<(Vec<[u64; 2]>, String)> {
         if std::thread::current().id() != self.thread {
             return Err(Error::input("a partitioned graph can be used only on the thread that joined the world"));
-        } else if self.universe.lock().unwrap_or_else(PoisonError::into_inner).is_none() {
+        } else if self.transport().is_none() {
             return Err(Error::input("a partitioned graph is used after its `World` was dropped"));
         }
         let (answers, mut text) = (self.all_gather(answer), cause.as_bytes().to_vec());
@@ -119,5 +129,53 @@ impl Link {
             self.broadcast(failed, &mut text);
         }
         Ok((answers, String::from_utf8_lossy(&text).into_owned()))
+    }
+
+    fn transport(&self) -> MutexGuard<'_, Option<Box<dyn Transport>>> {
+        self.transport.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// These move bytes. Each must follow a roll call, with nothing between that can fail.
+impl Link {
+    /// Sends and receives all of these at once. Between two ranks, messages pair up in the order given.
+    pub fn transfer<'a>(
+        &self,
+        sends: impl IntoIterator<Item = (usize, &'a [u8])>,
+        receives: impl IntoIterator<Item = (usize, &'a mut [u8])>,
+    ) {
+        let sends: Vec<_> = sends.into_iter().collect();
+        let to_others = sends.iter().filter(|(peer, _)| *peer != self.rank);
+        self.sent.fetch_add(to_others.map(|(_, bytes)| bytes.len() as u64).sum(), Ordering::Relaxed);
+        self.transport().as_ref().expect("a roll call came first").transfer(sends, receives.into_iter().collect());
+    }
+
+    /// Each rank's words, in rank order.
+    pub fn all_gather<const N: usize>(&self, words: [u64; N]) -> Vec<[u64; N]> {
+        let mut all = vec![[0; N]; self.size];
+        self.transport().as_ref().expect("a roll call came first").all_gather(&words, all.as_flattened_mut());
+        all
+    }
+
+    /// Gives all ranks the bytes of `root`.
+    pub fn broadcast(&self, root: usize, bytes: &mut [u8]) {
+        let peers = (0..self.size).filter(|&peer| peer != root);
+        match self.rank == root {
+            true => self.transfer(peers.map(|peer| (peer, &*bytes)), []),
+            false => self.transfer([], [(root, bytes)]),
+        }
+    }
+
+    /// Sends each rank its list, and returns the list that each sent here.
+    pub fn swap_lists(&self, lists: &[&[u32]]) -> Vec<Vec<u32>> {
+        let lengths: Vec<[u8; 8]> = lists.iter().map(|list| (list.len() as u64).to_le_bytes()).collect();
+        let mut theirs = vec![[0; 8]; self.size];
+        self.transfer(lengths.iter().map(|x| &x[..]).enumerate(), theirs.iter_mut().map(|x| &mut x[..]).enumerate());
+        let mut received: Vec<Vec<u32>> = theirs.iter().map(|&x| vec![0; u64::from_le_bytes(x) as usize]).collect();
+        self.transfer(
+            lists.iter().map(|list| bytemuck::cast_slice(list)).enumerate(),
+            received.iter_mut().map(|list| bytemuck::cast_slice_mut(list)).enumerate(),
+        );
+        received
     }
 }

@@ -49,9 +49,25 @@ pub struct World {
 }
 
 impl World {
-    /// Starts MPI, which a process can do only once.
+    /// Starts MPI, which a process can do only once. Without the `mpi` feature there is only the world of one, and a
+    /// process that was launched among others gets an error.
     pub fn join() -> Result<Self> {
-        let link = Arc::new(Link::open()?);
+        Link::open().map(Self::over)
+    }
+
+    /// Runs `body` on `size` threads, each as one rank of a world that needs no MPI.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn on_threads(size: usize, body: fn(Self)) {
+        std::thread::scope(|scope| {
+            for end in crate::link::threads::connect(size) {
+                scope.spawn(move || body(Self::over(Link::over(end))));
+            }
+        });
+    }
+
+    fn over(link: Link) -> Self {
+        let link = Arc::new(link);
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let allowed_cores = status.lines().find(|line| line.starts_with("Cpus_allowed:"));
         let places = link.all_gather([link.machine(), digest(allowed_cores)]);
@@ -59,7 +75,7 @@ impl World {
         let local_rank = places[..link.rank].iter().filter(|place| place[0] == here[0]).count();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = (cores / places.iter().filter(|&&place| place == here).count()).max(1);
-        Ok(Self { link, local_rank, threads, _not_send: PhantomData })
+        Self { link, local_rank, threads, _not_send: PhantomData }
     }
 
     /// This process's number, from 0.

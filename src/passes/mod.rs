@@ -21,10 +21,8 @@ mod product;
 mod rebuild;
 mod reorder;
 mod softmax;
-#[cfg(feature = "mpi")]
 mod spread;
 
-#[cfg(feature = "mpi")]
 pub(crate) use spread::spread;
 
 use crate::base::{DType, Result, profile};

@@ -56,18 +56,6 @@ impl Inputs {
     }
 }
 
-/// Without MPI, no call has other ranks.
-#[cfg(not(feature = "mpi"))]
-impl Inputs {
-    pub(super) fn is_spread(&self) -> bool {
-        false
-    }
-
-    pub(super) fn reported<T>(&self, result: Result<T>) -> Result<T> {
-        result
-    }
-}
-
 /// The names under which a program takes graphs and tensors.
 pub(super) struct Interface {
     graphs: BTreeMap<String, SetId>,
@@ -101,9 +89,7 @@ impl Interface {
                 };
                 return Err(Error::input(format!("the program has no graph {name:?}")).help(help));
             };
-            let sources = graph.source_count();
-            #[cfg(feature = "mpi")]
-            let sources = graph.halo().map_or(sources, |halo| halo.owned());
+            let sources = graph.halo().map_or(graph.source_count(), |halo| halo.owned());
             counts.learn(src, sources, (name, "sources"))?;
             counts.learn(dst, graph.destination_count(), (name, "destinations"))?;
             counts.learn(set, graph.edge_count(), (name, "edges"))?;

@@ -15,7 +15,6 @@ mod profile;
 mod program;
 #[cfg(feature = "safetensors")]
 mod saved;
-#[cfg(feature = "mpi")]
 mod spread;
 mod state;
 mod tensor;

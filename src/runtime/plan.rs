@@ -66,7 +66,6 @@ pub(super) struct Request {
     pub rewrites: Option<Rewrites>,
     schedules: Lock<Vec<(Fusion, Arc<Schedule>)>>,
     prepared: Lock<Recent<(Device, Arc<Prepared>), DEVICES>>,
-    #[cfg(feature = "mpi")]
     pub spread: super::spread::Compiled,
 }
 
@@ -112,7 +111,6 @@ impl Request {
             rewrites,
             schedules: Lock::default(),
             prepared: Lock::default(),
-            #[cfg(feature = "mpi")]
             spread: Lock::default(),
         })
     }
@@ -262,7 +260,6 @@ impl Plan {
     ///
     /// A call does this itself, once a graph. A loader calls it ahead, while the device works on the last batch.
     pub fn prepare(&self, device: &Device, inputs: &Inputs) -> Result<()> {
-        #[cfg(feature = "mpi")]
         if inputs.halo().is_some() {
             return self.request.warm_spread(device, inputs);
         }

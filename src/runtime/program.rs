@@ -175,7 +175,6 @@ impl Program {
 
     /// Checks the inputs, compiles if need be, and finds what the request needs.
     pub(super) fn begin(&self, request: &Request, state: &State, inputs: &Inputs) -> Result<(Arc<Prepared>, Call)> {
-        #[cfg(feature = "mpi")]
         if let Some(halo) = inputs.halo() {
             return request.begin_spread(halo, state, inputs, self.0.ir.declared.leaves.len());
         }

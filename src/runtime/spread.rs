@@ -6,7 +6,7 @@ use crate::backend::{Call, Memory, Runnable, Source};
 use crate::base::fork::Lock;
 use crate::base::{Error, Recent, Result, profile};
 use crate::graph::{Binding, Graph, Halo};
-use crate::ir::{End, Ir, NodeId, SetId};
+use crate::ir::{End, Ir, NodeId, Op, SetId};
 use crate::link::digest;
 use crate::passes::{self, Goal, Rewrites};
 use crate::schedule::{self, Phase, Schedule};
@@ -77,11 +77,22 @@ impl Request {
         }
         let inner = profile::span("compile", || device.0.clone().prepare(&Spread { request: self, vertices }))?;
         let (ir, results) = inner.goal();
-        let program = digest(ir.listing(&results.iter().map(|&node| (String::new(), node)).collect::<Vec<_>>()));
+        let program = program_digest(ir, results);
         let prepared = Arc::new(Prepared::new(Box::new(InStep { inner, program })));
         all.push((device.clone(), vertices, prepared.clone()));
         Ok((binding, prepared))
     }
+}
+
+/// The same for two programs only if they compute the same. A listing has the names, but not all of the numbers.
+fn program_digest(ir: &Ir, results: &[NodeId]) -> u64 {
+    let listing = ir.listing(&results.iter().map(|&node| (String::new(), node)).collect::<Vec<_>>());
+    let live = ir.ancestors(results.iter().copied());
+    let numbers = |node: NodeId| {
+        let table = if let Op::Table(table) = ir[node].op { &ir.declared.tables[table as usize][..] } else { &[] };
+        digest((ir[node].op, ir.storage(node), bytemuck::cast_slice::<f64, u64>(table)))
+    };
+    digest((listing, ir.ids().filter(|node| live[node.index()]).map(numbers).collect::<Vec<_>>()))
 }
 
 /// The one set of vertices that all graphs of a call are parts of.

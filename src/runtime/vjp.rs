@@ -152,9 +152,7 @@ impl Pullback {
     /// whole numbers and of `bool`s take none. It can be called again.
     pub fn backward(&self, cotangents: &[Tensor]) -> Result<Vec<Tensor>> {
         let call = self.call_with(cotangents);
-        #[cfg(feature = "mpi")]
-        let call = if let Ok(halo) = self.call.binding.halo() { halo.link.reported(call) } else { call };
-        let mut call = call?;
+        let mut call = if let Ok(halo) = self.call.binding.halo() { halo.link.reported(call) } else { call }?;
         let memories = profile::span("vjp backward", || self.prepared.runnable.run(Phase::Late, &mut call))?;
         let gradients = self.request.tensors(self.request.early, memories, &call.binding, &self.device)?;
         let as_given = |(gradient, shape): (Tensor, &Option<Vec<usize>>)| match shape {

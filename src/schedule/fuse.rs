@@ -18,11 +18,9 @@ enum Urgency {
     Gemm,
     Rows,
     /// Rows from other ranks. They wait, so that more travel together.
-    #[cfg(feature = "mpi")]
     Exchange,
     Sweep,
     /// Totals over ranks that no row needs, such as gradients.
-    #[cfg(feature = "mpi")]
     LastExchange,
     /// Shared values that no row needs, such as an optimiser's.
     Tail,
@@ -33,7 +31,6 @@ pub(super) fn fuse(ir: &Ir, roots: &Roots, tasks: &[Task], results: &[NodeId]) -
     let results: FxHashSet<NodeId> = results.iter().copied().collect();
     let mut phases: [Vec<Step>; 3] = Default::default();
     while let Some(seed) = queue.next_seed() {
-        #[cfg(feature = "mpi")]
         if let Some(exchanges) = queue.take_exchanges(seed) {
             phases[tasks[seed].phase as usize].push(Step::Exchange(exchanges));
             continue;
@@ -102,7 +99,6 @@ impl<'a> Queue<'a> {
                 feeds_rows.extend(&task.reads);
             }
             queue.urgencies[id] = match domain {
-                #[cfg(feature = "mpi")]
                 _ if super::exchange::operand(ir, root).is_some() => {
                     if is_awaited || domain != Domain::Rows(SetId::SHARED) {
                         Urgency::Exchange
@@ -161,7 +157,6 @@ impl<'a> Queue<'a> {
     }
 
     /// If `seed` is an exchange, takes all that are ready.
-    #[cfg(feature = "mpi")]
     fn take_exchanges(&mut self, seed: usize) -> Option<super::Exchanges> {
         let (tasks, phase) = (self.tasks, self.tasks[seed].phase);
         super::exchange::operand(self.ir, tasks[seed].target.root)?;

@@ -4,7 +4,6 @@
 //! no kernel with its users is stored. A target shows only in the numbers of its `Fusion`.
 
 mod buffers;
-#[cfg(feature = "mpi")]
 mod exchange;
 mod fuse;
 mod index;
@@ -15,7 +14,6 @@ mod roots;
 mod tasks;
 
 pub(crate) use buffers::{Buffer, BufferId, Home};
-#[cfg(feature = "mpi")]
 pub(crate) use exchange::Exchanges;
 pub(crate) use index::{Class, Digit, Frame, Index};
 pub(crate) use kernel::{Domain, Instr, InstrId, Kernel, Place, Row, RowId, Stage};
@@ -56,7 +54,6 @@ pub(crate) enum Phase {
 pub(crate) enum Step {
     Kernel(Kernel),
     Gemm(Gemm),
-    #[cfg(feature = "mpi")]
     Exchange(Exchanges),
 }
 
@@ -84,11 +81,7 @@ pub(crate) fn schedule(goal: Goal, early: usize, choices: &Fusion) -> Schedule {
     let tasks = profile::span("fit frames", || tasks::collect(&ir, &mut roots, &results[..early]));
     let results: Vec<NodeId> = results.iter().map(|&result| roots::aliased(&ir, result, false)).collect();
     let phases = profile::span("fuse", || fuse::fuse(&ir, &roots, &tasks, &results));
-    #[cfg(not(feature = "mpi"))]
-    use buffers::plan;
-    #[cfg(feature = "mpi")]
-    use exchange::plan;
-    let (buffers, homes) = profile::span("plan buffers", || plan(&ir, &phases, &results));
+    let (buffers, homes) = profile::span("plan buffers", || exchange::plan(&ir, &phases, &results));
     let static_inputs = inputs_of(&ir, &phases[Phase::Static as usize]);
     Schedule { ir, phases, buffers, results, early, static_inputs, homes, roots }
 }
@@ -114,7 +107,6 @@ impl Schedule {
         let ir = &self.ir;
         let bytes = |node: NodeId, set| (count(set) * ir[node].ty.shape.size() * ir.storage(node).size()) as f64;
         match step {
-            #[cfg(feature = "mpi")]
             Step::Exchange(exchanges) => (exchanges.bytes(ir, count), 0.0),
             Step::Gemm(gemm) => {
                 let operands = ir[gemm.node].args.iter().chain([&gemm.node]).map(|&node| bytes(node, ir[node].ty.set));
@@ -152,7 +144,6 @@ impl Step {
         match self {
             Self::Kernel(kernel) => kernel.loads().map(|place| place.node).collect(),
             Self::Gemm(gemm) => gemm.operands.to_vec(),
-            #[cfg(feature = "mpi")]
             Self::Exchange(exchanges) => exchanges.operands.clone(),
         }
     }
@@ -161,7 +152,6 @@ impl Step {
         match self {
             Self::Kernel(kernel) => kernel.stores.iter().map(|(place, _)| place.node).collect(),
             Self::Gemm(gemm) => vec![gemm.node],
-            #[cfg(feature = "mpi")]
             Self::Exchange(exchanges) => exchanges.nodes.clone(),
         }
     }
@@ -174,7 +164,6 @@ impl Step {
                 ir[*aggregate.filter(|_| kernel.walks_groups(ir)).unwrap_or(&kernel.members[0])].origin
             }
             Self::Gemm(gemm) => ir[gemm.node].origin,
-            #[cfg(feature = "mpi")]
             Self::Exchange(exchanges) => ir[exchanges.nodes[0]].origin,
         }
     }

@@ -43,7 +43,6 @@ impl Schedule {
                     Domain::Sweep(map) => format!("total {frame} of {}", sets.name(sets.map(map).from)),
                 }
             }
-            #[cfg(feature = "mpi")]
             Step::Exchange(exchanges) => exchanges.title(&self.ir),
             Step::Gemm(gemm) => {
                 let kind = if gemm.kind == GemmKind::Outer { "outer" } else { "matmul" };

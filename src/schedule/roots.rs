@@ -22,7 +22,6 @@ pub(super) enum Reason {
     Joined,
     TooLarge,
     Misfit,
-    #[cfg(feature = "mpi")]
     Exchanged,
 }
 
@@ -42,7 +41,6 @@ impl Reason {
             Self::Joined => "its pieces are written side by side",
             Self::TooLarge => "its kernel would be too large",
             Self::Misfit => "its rows are shaped unlike those of its users",
-            #[cfg(feature = "mpi")]
             Self::Exchanged => "it passes between ranks",
         }
     }
@@ -156,7 +154,6 @@ impl Roots {
                 self.mark(node, Reason::LeavesGemm);
                 args.iter().for_each(|&arg| self.mark(aliased(ir, arg, true), Reason::EntersGemm));
             }
-            #[cfg(feature = "mpi")]
             Op::Exchange(_) => {
                 [node, aliased(ir, args[0], false)].into_iter().for_each(|node| self.mark(node, Reason::Exchanged))
             }

@@ -56,7 +56,6 @@ pub(super) fn collect(ir: &Ir, roots: &mut Roots, early: &[NodeId]) -> Vec<Task>
                 tasks.push(Task { target, phase, reads, frames: Vec::new(), cost: 0 });
                 continue;
             }
-            #[cfg(feature = "mpi")]
             if let Some(operand) = super::exchange::operand(ir, root) {
                 let target = Target { root, piece: None };
                 tasks.push(Task { target, phase, reads: vec![operand], frames: Vec::new(), cost: 0 });

@@ -1,6 +1,6 @@
 //! What goes wrong on one rank is an error on all, and what cannot be divided is refused.
 
-use crate::launch::{across_ranks, rerun};
+use crate::launch::across_ranks;
 use crate::support::tensor;
 use sunstar::data::{Dataset, Partition};
 use sunstar::mpi::{Part, World};
@@ -9,6 +9,7 @@ use sunstar::*;
 across_ranks! {
     one_rank_has_bad_input: [3];
     ranks_disagree: [2];
+    ranks_differ_in_a_constant_table: [2];
     a_rank_leaves: [3];
     programs_that_cannot_be_divided: [2];
     a_part_outside_its_world: [1];
@@ -85,6 +86,21 @@ fn ranks_disagree(world: World) {
     assert_fails(program.run(&later, &inputs, "total"), peer, "different weights");
 }
 
+fn ranks_differ_in_a_constant_table(world: World) {
+    let part = world.split(&ring()).unwrap();
+    let inputs = Inputs::new().graph("g", part.graph()).tensor("x", &ones(part.vertices().len()));
+    let step = |last: f64| {
+        let program = Program::trace(|t| {
+            let all = t.vertices("all");
+            _ = t.edges("g", all, all);
+            t.output("total", (all.input("x", [1]) * t.constant([1.0, last])).rows().sum());
+        })?;
+        program.step(&mut program.init(&Device::reference(), 0)?, &inputs, "total")
+    };
+    assert_fails(step(2.0 + world.rank() as f64), ErrorKind::Peer, "differ in their program");
+    assert_eq!(step(2.0).unwrap().to_vec::<f32>().unwrap(), [6.0, 12.0]);
+}
+
 fn a_rank_leaves(world: World) {
     let (program, state, inputs) = job(&world.split(&ring()).unwrap());
     if world.rank() != 1 {
@@ -101,7 +117,10 @@ fn a_panic_ends_the_job() {
             _ = world.all_gather(0);
         }
     };
-    for job in rerun(concat!(module_path!(), "::a_panic_ends_the_job"), &[3], body) {
+    #[cfg(not(feature = "mpi"))]
+    assert!(std::panic::catch_unwind(|| World::on_threads(3, body)).is_err());
+    #[cfg(feature = "mpi")]
+    for job in crate::launch::rerun(concat!(module_path!(), "::a_panic_ends_the_job"), &[3], body) {
         assert!(job.status != Some(0) && job.err.contains("the planted fault"), "{}", job.err);
     }
 }
@@ -144,5 +163,6 @@ fn a_part_outside_its_world(world: World) {
     assert_fails(std::thread::scope(|s| s.spawn(run).join().unwrap()), ErrorKind::Input, "only on the thread");
     drop(world);
     assert_fails(run(), ErrorKind::Input, "was dropped");
+    #[cfg(feature = "mpi")]
     assert_fails(World::join(), ErrorKind::Input, "only once");
 }

@@ -299,12 +299,10 @@ impl Engine for Cuda {
         Ok(indices.copy_on(&self.life, || self.copy_in(bytemuck::cast_slice(indices)))?.address())
     }
 
-    #[cfg(feature = "mpi")]
     fn fetch(&self, memory: &Memory, bytes: &mut [u8]) -> Result<()> {
         self.copy_from(memory, bytes)
     }
 
-    #[cfg(feature = "mpi")]
     unsafe fn overwrite(&self, memory: &Memory, bytes: &[u8]) -> Result<()> {
         self.copy_to(memory, bytes)
     }

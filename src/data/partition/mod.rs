@@ -3,7 +3,6 @@
 mod folder;
 mod metis;
 pub(crate) mod piece;
-#[cfg(feature = "mpi")]
 pub(crate) mod read;
 pub(crate) mod tables;
 
@@ -84,7 +83,6 @@ fn check_parts(parts: usize) -> Result<()> {
 
 fn check_square(graph: &Graph) -> Result<()> {
     let (sources, destinations) = (graph.source_count(), graph.destination_count());
-    #[cfg(feature = "mpi")]
     if graph.halo().is_some() {
         return Err(Error::input("this graph is one rank's part already"));
     }

@@ -14,7 +14,6 @@ pub(crate) struct Whole {
     pub edges: usize,
     pub loops: usize,
     /// A digest of the graph and the owners.
-    #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only ranks compare it"))]
     pub identity: u64,
 }
 

@@ -51,7 +51,6 @@ impl Tables {
     }
 
     /// The data set of a part whose graph is `graph`. Each table must have the right number of rows.
-    #[cfg(feature = "mpi")]
     pub fn into_dataset(self, name: String, about: About, graph: crate::Graph) -> Dataset {
         use crate::data::ids::{Id, IdList, Ids};
         use crate::data::{Features, edges::Edges, labels::Labels, parts::Parts};
