@@ -71,6 +71,17 @@ pub use graph::{Batch, Graph, Loader, Sample, Sampler};
 pub use runtime::Saved;
 pub use runtime::{Device, Element, Inputs, Mode, Names, Plan, Profile, Program, Pullback, Span, State, Tensor, Vjp};
 
+/// Writes a program a call at a time, for a binding to another language. Not part of the API: it may change in any
+/// release, so a binding depends on one exact version.
+///
+/// Inside [`Builder::call`](binding::Builder::call) the whole language is at hand. Between calls, the binding holds
+/// [`Handle`](binding::Handle)s. Where the other language has no closure to pass, as in a generator expression,
+/// `begin_*` and `end_*` stand around the calls that would be its body.
+#[doc(hidden)]
+pub mod binding {
+    pub use crate::dsl::{Builder, Handle, begin_loop, begin_update, end_loop, end_update, loop_item};
+}
+
 /// The cubin and the PTX of a handwritten kernel, for the benchmarks' baselines. Not part of the API.
 #[cfg(all(feature = "testing", feature = "cuda"))]
 #[doc(hidden)]

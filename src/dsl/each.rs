@@ -1,7 +1,11 @@
 //! Loops over a vertex's neighbours or a table's rows, and the reductions that end them.
 
-use super::value::{Loop, Place, WHOLE_TABLE};
-use super::{Closure, Items, Kind, Neighbor, Trace, Value, Values};
+use super::items::{Items, Values};
+use super::kind::Kind;
+use super::place::{Closure, Loop, Place, WHOLE_TABLE};
+use super::trace::Trace;
+use super::value::Value;
+use super::vertex::Neighbor;
 use crate::ir::{Fold, MapKind, Op, Reduction, SetId, SetKind};
 use std::fmt;
 
@@ -31,11 +35,11 @@ use std::fmt;
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Each<'t, T> {
-    trace: Trace<'t>,
-    each: Loop,
+    pub(super) trace: Trace<'t>,
+    pub(super) each: Loop,
     /// Which rows count, if not all.
-    mask: Option<Value<'t>>,
-    items: T,
+    pub(super) mask: Option<Value<'t>>,
+    pub(super) items: T,
 }
 
 impl<'t> Value<'t> {
@@ -67,6 +71,15 @@ impl<'t> Value<'t> {
         }
         Each { mask: Some(mask.placed(Place::Table)), ..rows }
     }
+
+    /// As [`rows`](Self::rows), but it works on one row in a closure too, and then loops over every row that the
+    /// closure is run for: all edges, say, and not one vertex's. This is how a layer finds the statistics of its batch.
+    #[track_caller]
+    pub fn all_rows(self) -> Each<'t, Self> {
+        let Some((row, closure)) = self.in_closure() else { return self.rows() };
+        let table = row.placed(Place::Table);
+        closure.mask.map_or(table.rows(), |mask| table.rows_where(Self::table(self.trace, mask, Kind::Bool)))
+    }
 }
 
 impl<'t, T: Items<'t>> Each<'t, T> {
@@ -77,23 +90,8 @@ impl<'t, T: Items<'t>> Each<'t, T> {
     /// Applies a closure to each item.
     #[track_caller]
     pub fn map<U: Items<'t>>(self, body: impl Fn(T) -> U) -> Each<'t, U> {
-        // A fresh tag tells this loop's item from that of a loop over the same neighbours around it.
-        let each = Loop { tag: self.trace.tag(), ..self.each };
-        let (trace, mask) = (self.trace, self.mask);
-        let set = trace.sets(|sets| sets.map(each.map).from);
-        let closure = Closure { place: Place::Item(each), set, mask: mask.map(|mask| mask.node) };
-        let results = trace.enter(closure, || body(self.items_in(each)));
-        let lift = |value: Value<'t>| match value.is_free() {
-            true => value.spread(set).placed(Place::Item(each)),
-            false => value.moved_to(Place::Item(each)).unwrap_or(value),
-        };
-        let check = |neighbor: Neighbor<'t>| {
-            if neighbor.each != each {
-                trace.fail("this is the neighbour of another loop", "pair the two loops with `zip`");
-            }
-            neighbor
-        };
-        Each { trace, each, mask, items: results.rewrite(&lift, &check) }
+        let Self { trace, each, mask, items } = begin_loop(self);
+        end_loop(Each { trace, each, mask, items: () }, trace.call_back(|| body(items)))
     }
 
     /// Pairs each item with that of another loop over the same neighbours or rows.
@@ -215,6 +213,41 @@ impl<'t> Each<'t, Value<'t>> {
         self.trace.here();
         Self { items: self.group().frequencies(self.items), ..self }
     }
+}
+
+/// What [`Each::map`] does before its closure, whose argument is the result's [`loop_item`].
+#[track_caller]
+pub fn begin_loop<'t, T: Items<'t>>(source: Each<'t, T>) -> Each<'t, T> {
+    let (trace, mask) = (source.trace, source.mask);
+    // A fresh tag tells this loop's item from that of a loop over the same neighbours around it.
+    let each = Loop { tag: trace.tag(), ..source.each };
+    let set = trace.sets(|sets| sets.map(each.map).from);
+    trace.enter(Closure { place: Place::Item(each), set, mask: mask.map(|mask| mask.node) });
+    Each { trace, each, mask, items: source.items_in(each) }
+}
+
+/// The item that a begun loop is at. That of `begun.zip(other)` has the other loop's too.
+pub fn loop_item<T>(begun: Each<'_, T>) -> T {
+    begun.items
+}
+
+/// What [`Each::map`] does with its closure's results.
+#[track_caller]
+pub fn end_loop<'t, T, U: Items<'t>>(begun: Each<'t, T>, results: U) -> Each<'t, U> {
+    let Each { trace, each, mask, .. } = begun;
+    trace.leave(Place::Item(each));
+    let set = trace.sets(|sets| sets.map(each.map).from);
+    let lift = |value: Value<'t>| match value.is_free() {
+        true => value.repeated_over(set).placed(Place::Item(each)),
+        false => value.moved_to(Place::Item(each)).unwrap_or(value),
+    };
+    let check = |neighbor: Neighbor<'t>| {
+        if neighbor.each != each {
+            trace.fail("this is the neighbour of another loop", "pair the two loops with `zip`");
+        }
+        neighbor
+    };
+    Each { trace, each, mask, items: results.rewrite(&lift, &check) }
 }
 
 impl<T: fmt::Debug> fmt::Debug for Each<'_, T> {

@@ -1,7 +1,9 @@
 //! Elementwise operators.
 
-use super::traits::sealed::Operand as _;
-use super::{Kind, Operand, Value};
+use super::kind::Kind;
+use super::operand::Operand;
+use super::operand::sealed::Operand as _;
+use super::value::Value;
 use crate::ir::{Binary, Op, Unary};
 use std::ops;
 

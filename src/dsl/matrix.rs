@@ -1,7 +1,9 @@
 //! Matrix products and lookups by id.
 
-use super::value::Place;
-use super::{Kind, Scope, Value};
+use super::kind::Kind;
+use super::place::Place;
+use super::scope::Scope;
+use super::value::Value;
 use crate::base::{Init, Shape};
 use crate::ir::{MapId, MapKind, NodeId, Op, Role, SetId, SetKind, Type};
 
@@ -25,7 +27,7 @@ impl<'t> Value<'t> {
         let [x, matrix] = operands;
         let kind = x.joint_kind(matrix).real();
         let product = if let Some((map, weights)) = matrix.shared_source(x.ty().set) {
-            let x = x.spread(trace.sets(|sets| sets.map(map).from));
+            let x = x.repeated_over(trace.sets(|sets| sets.map(map).from));
             Self {
                 node: trace.push(Op::Matmul { map, transposed: false }, &[x.node, weights], None),
                 kind,

@@ -1,6 +1,8 @@
 //! Keeps the digits of large whole numbers and `F64` values, without making a whole program pay for them.
 
-use super::{Kind, Tape, Trace};
+use super::kind::Kind;
+use super::tape::Tape;
+use super::trace::Trace;
 use crate::base::DType;
 use crate::ir::{Binary, NodeId, Op, Role};
 

@@ -1,9 +1,14 @@
 //! Declaring what a program takes, keeps and gives.
 
-use super::value::Place;
-use super::{Edges, Kind, Namespace, Operand, Trace, Value, Vertices, reach};
+use super::kind::Kind;
+use super::operand::Operand;
+use super::place::Place;
+use super::reach;
+use super::tape::Namespace;
+use super::trace::Trace;
+use super::value::Value;
 use crate::base::{DType, Error, ErrorKind, Init, Shape};
-use crate::ir::{Kept, Leaf, LeafId, Op, Role, SetId, SetKind, Type};
+use crate::ir::{Kept, Leaf, LeafId, Op, Role, SetId, Type};
 use std::fmt;
 use std::ops::Div;
 
@@ -24,30 +29,15 @@ use std::ops::Div;
 #[derive(Clone, Copy)]
 #[must_use]
 pub struct Scope<'t> {
-    trace: Trace<'t>,
-    name: usize,
-    tied: bool,
-    dtype: DType,
+    pub(super) trace: Trace<'t>,
+    pub(super) name: usize,
+    pub(super) tied: bool,
+    pub(super) dtype: DType,
 }
 
 impl<'t> Scope<'t> {
     pub(super) fn root(trace: Trace<'t>) -> Self {
         Self { trace, name: 0, tied: false, dtype: DType::F32 }
-    }
-
-    /// A set of vertices. Its size comes from the graphs and tensors of each call.
-    #[track_caller]
-    pub fn vertices(self, name: &str) -> Vertices<'t> {
-        self.declare_vertices(SetKind::Vertices(self.path(name)), &self.path(name))
-    }
-
-    /// The edges of the graph that is given under `name`, leading from `src` to `dst`.
-    #[track_caller]
-    pub fn edges(self, name: &str, src: Vertices<'t>, dst: Vertices<'t>) -> Edges<'t> {
-        let name = self.path(name);
-        self.trace.declare(Namespace::Data, &name, None);
-        let set = self.trace.sets(|sets| sets.intern_set(SetKind::Edges { name, src: src.set, dst: dst.set }));
-        Edges { scope: self, set, reversed: false }
     }
 
     /// An input of one shared row, such as a learning rate.
@@ -189,13 +179,11 @@ impl<'t> Scope<'t> {
     /// that is applied twice updates its statistics twice.
     #[track_caller]
     pub fn assign_with(self, state: Value<'t>, change: impl FnOnce(Value<'t>) -> Value<'t>) {
-        let line = self.trace.here();
         let earlier = self.trace.tape(|tape| {
             let at = tape.assigns.iter().position(|&(leaf, _)| Some(leaf) == tape.state(state.node))?;
             Some(tape.assigns.remove(at).1)
         });
-        let next = change(earlier.map_or(state, |node| Value { node, ..state }));
-        self.trace.recorder.line.set(line);
+        let next = self.trace.call_back(|| change(earlier.map_or(state, |node| Value { node, ..state })));
         self.assign(state, next);
     }
 
@@ -233,18 +221,8 @@ impl<'t> Scope<'t> {
         self.trace.report(Error::new(ErrorKind::Trace, message));
     }
 
-    pub(super) fn trace(self) -> Trace<'t> {
-        self.trace
-    }
-
     pub(super) fn path(self, name: &str) -> String {
         self.trace.tape(|tape| format!("{}{name}", tape.scopes[self.name]))
-    }
-
-    #[track_caller]
-    pub(super) fn declare_vertices(self, kind: SetKind, name: &str) -> Vertices<'t> {
-        self.trace.declare(Namespace::Vertices, name, None);
-        Vertices { scope: self, set: self.trace.sets(|sets| sets.intern_set(kind)) }
     }
 
     #[track_caller]
@@ -275,7 +253,7 @@ impl<'t> Scope<'t> {
             let message = format!("the parameter {name:?} is {}, which has no gradient", self.dtype);
             self.trace.fail(message, "use a floating-point type, or make it a `buffer`");
         }
-        if matches!(init, Init::Uniform(spread) | Init::Normal(spread) if !(0.0..f64::INFINITY).contains(&spread)) {
+        if matches!(init, Init::Uniform(scale) | Init::Normal(scale) if !(0.0..f64::INFINITY).contains(&scale)) {
             self.trace.fail(format!("{name:?} would start as {init:?}"), "a spread is finite and not negative");
         }
         let earlier = self.trace.tape(|tape| {

@@ -1,6 +1,7 @@
 //! Operators along the axes of a row: reductions, and those that only move elements. Axis -1 is the last.
 
-use super::{Kind, Value};
+use super::kind::Kind;
+use super::value::Value;
 use crate::base::{Error, ErrorKind, Shape};
 use crate::ir::{Fold, Op, SetId, Type};
 use std::ops::{Bound, RangeBounds};
@@ -28,7 +29,7 @@ pub fn concat<'t>(values: impl IntoIterator<Item = Value<'t>>, axis: isize) -> V
     let set = values.iter().map(|value| value.ty().set).max().unwrap_or(SetId::SHARED);
     let kind = values.iter().fold(first, |joined, &value| value.with_kind(joined.joint_kind(value))).kind;
     first.trace.here();
-    let nodes: Vec<_> = values.iter().map(|value| value.spread(set).node).collect();
+    let nodes: Vec<_> = values.iter().map(|value| value.repeated_over(set).node).collect();
     Value { node: first.trace.push(Op::Concat(axis as u8), &nodes, None), kind, place, ..first }
 }
 

@@ -1,8 +1,11 @@
 //! A traced table, and the rules for which values may meet.
 
-use super::{Guard, Kind, Trace};
+use super::kind::Kind;
+use super::place::{Closure, Loop, Place, WHOLE_TABLE};
+use super::tape::Guard;
+use super::trace::Trace;
 use crate::base::{DType, Error, ErrorKind, Shape};
-use crate::ir::{MapId, NodeId, Op, SetId, Type};
+use crate::ir::{NodeId, Op, SetId, Type};
 use std::fmt;
 
 /// A table being traced: a row for each vertex, a row for each edge, or one shared row.
@@ -27,28 +30,6 @@ pub struct Value<'t> {
     pub(super) kind: Kind,
     pub(super) place: Place,
 }
-
-/// What a value stands for in the closure that holds it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Place {
-    /// A whole table, or a shared row.
-    Table,
-    /// The row of the vertex that this closure works on.
-    Vertex { closure: u32 },
-    /// The row of the neighbour that a loop has reached.
-    Item(Loop),
-}
-
-/// One pass over the rows that `map` sends to a closure's vertex.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Loop {
-    pub closure: u32,
-    pub map: MapId,
-    pub tag: u32,
-}
-
-/// The closure of every loop over a whole table's rows.
-pub(super) const WHOLE_TABLE: u32 = u32::MAX;
 
 impl<'t> Value<'t> {
     /// The shape of one row.
@@ -189,7 +170,7 @@ impl<'t> Value<'t> {
     }
 
     #[track_caller]
-    pub(super) fn spread(self, set: SetId) -> Self {
+    pub(super) fn repeated_over(self, set: SetId) -> Self {
         self.expand(Type { set, ..self.ty() })
     }
 
@@ -217,6 +198,24 @@ impl<'t> Value<'t> {
             *value = value.moved_to(lead.place)?;
         }
         Some(lead.place)
+    }
+
+    /// This value as a row of the running closure, unless there is none or this is a whole table.
+    #[track_caller]
+    pub(super) fn in_closure(self) -> Option<(Self, Closure)> {
+        let closure = self.trace.tape(|tape| tape.closures.last().map(|open| open.closure))?;
+        let row = match self.place {
+            Place::Table if !self.is_shared() => return None,
+            Place::Table => self.repeated_over(closure.set).placed(closure.place),
+            _ => self.moved_to(closure.place)?,
+        };
+        Some((row, closure))
+    }
+
+    /// What to use with a whole table. A closure may compute tables, and a draw that goes into one is not its row's.
+    pub(super) fn for_table(self) -> Self {
+        let form = self.trace.tape(|tape| tape.shared_forms.get(&self.node).copied());
+        form.map_or(self, |node| Self::table(self.trace, node, self.kind))
     }
 
     /// A value that is not free, as seen from `place`.

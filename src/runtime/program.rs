@@ -7,7 +7,7 @@ use super::{Device, Inputs, Names, Plan, State, Tensor};
 use crate::backend::Call;
 use crate::base::fork::Lock;
 use crate::base::{Error, Result, hash, nearest, profile};
-use crate::dsl::{self, Guard, Scope, Traced};
+use crate::dsl::{Builder, Guard, Scope, Traced};
 use crate::ir::{Ir, Kept, Leaf, LeafId, NodeId, Role};
 use crate::passes::Rewrites;
 use crate::schedule::Phase;
@@ -67,15 +67,18 @@ impl Program {
     /// Runs `body` once, recording what it declares and computes. The error is its first mistake, with the line.
     #[track_caller]
     pub fn trace(body: impl for<'t> FnOnce(Scope<'t>)) -> Result<Self> {
-        let line = std::panic::Location::caller();
-        let Traced { ir, outputs, assigns, checks, guards } = profile::span("trace", || dsl::trace(line, body))?;
+        let builder = Builder::beginning_at(std::panic::Location::caller().into());
+        profile::span("trace", || builder.record(body).and_then(|()| builder.finish()))
+    }
+
+    fn from_traced(Traced { ir, outputs, assigns, checks, guards }: Traced) -> Self {
         let outputs: Vec<Wanted> = outputs
             .into_iter()
             .map(|output| Wanted { name: output.name, node: output.node, dtype: output.dtype })
             .collect();
         let checks = checks.into_iter().map(|(name, node)| Wanted { name, node, dtype: ir.declared.real }).collect();
         let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Lock::default());
-        Ok(Self(Arc::new(Inner {
+        Self(Arc::new(Inner {
             ir: Arc::new(ir),
             interface,
             rewrites: None,
@@ -84,7 +87,7 @@ impl Program {
             checks,
             assigns,
             requests,
-        })))
+        }))
     }
 
     /// A fresh state on a device. Each initial value follows from the seed and its name alone.
@@ -215,6 +218,13 @@ impl Program {
             Request::new(ir.clone(), self.0.interface.clone(), results, early, &self.0.guards, is_step, *rewrites)
         };
         Ok(requests.lock().entry((is_step, positions)).or_insert_with_key(make).clone())
+    }
+}
+
+impl Builder {
+    /// The program that the calls have written, or their first mistake.
+    pub fn finish(self) -> Result<Program> {
+        self.into_traced().map(Program::from_traced)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The language, the compiler and the runtime, through the public API.
 
 mod api;
+mod binding;
 mod cases;
 mod closures;
 mod conveniences;
