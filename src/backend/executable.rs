@@ -9,7 +9,7 @@ use crate::base::{DType, Error, Recent, Result};
 use crate::codegen::{self, Arg};
 use crate::graph::{Binding, IndexMap, Indices, WorkList, WorkStyle};
 use crate::ir::{Ir, MapId, MapKind, NodeId};
-use crate::schedule::{Domain, Gemm, GemmKind, Home, Phase, Schedule, Step};
+use crate::schedule::{BufferKind, Domain, Gemm, GemmKind, Phase, Schedule, Step};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -127,8 +127,8 @@ impl<E: Engine> Executable<E> {
     pub fn prepare(engine: Arc<E>, schedule: Arc<Schedule>) -> Result<Box<dyn Runnable>> {
         let (kernels, notes) = profile::span("build kernels", || engine.compile(&schedule))?;
         let declared = &schedule.ir.declared;
-        let table = |home| {
-            let Home::Table(table) = home else { return Ok(None) };
+        let table = |kind| {
+            let BufferKind::Table(table) = kind else { return Ok(None) };
             let (numbers, size) = (&declared.tables[table as usize], declared.real.size());
             let write = &mut |bytes: &mut [u8]| {
                 numbers
@@ -138,7 +138,7 @@ impl<E: Engine> Executable<E> {
             };
             engine.upload(numbers.len() * size, write).map(Some)
         };
-        let tables = schedule.buffers.iter().map(|buffer| table(buffer.home)).collect::<Result<_>>()?;
+        let tables = schedule.buffers.iter().map(|buffer| table(buffer.kind)).collect::<Result<_>>()?;
         let (statics, totals) = Default::default();
         Ok(Box::new(Self { notes, kernels, engine, schedule, tables, statics, totals }))
     }
@@ -178,11 +178,11 @@ impl<E: Engine> Executable<E> {
         for at in results.chain(0..buffers.len()) {
             let (buffer, memory) = (&schedule.buffers[at], &mut buffers[at]);
             let bytes = || Ok(call.binding.count(schedule.ir.sets(), buffer.set)?.saturating_mul(buffer.row_bytes));
-            match buffer.home {
-                Home::Kept(own) | Home::Temporary(own) if own == phase && memory.is_none() => {
+            match buffer.kind {
+                BufferKind::LiveOut(own) | BufferKind::Temporary(own) if own == phase && memory.is_none() => {
                     *memory = Some(pool.allocate(bytes()?)?)
                 }
-                Home::Leaf(leaf) if phase != Phase::Static => {
+                BufferKind::Leaf(leaf) if phase != Phase::Static => {
                     *memory = call.leaves[leaf.index()].clone();
                     if memory
                         .as_ref()
@@ -226,7 +226,7 @@ impl<E: Engine> Executable<E> {
             profile::kernel(&frames, timing.start, timing.time, Work { bytes, flops, imbalance: timing.imbalance });
         }
         for (buffer, memory) in schedule.buffers.iter().zip(buffers) {
-            memory.take_if(|_| buffer.home == Home::Temporary(phase));
+            memory.take_if(|_| buffer.kind == BufferKind::Temporary(phase));
         }
         Ok(())
     }

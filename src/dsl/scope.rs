@@ -8,7 +8,7 @@ use super::tape::Namespace;
 use super::trace::Trace;
 use super::value::Value;
 use crate::base::{DType, Error, ErrorKind, Init, Shape};
-use crate::ir::{Kept, Leaf, LeafId, Op, Role, SetId, Type};
+use crate::ir::{Leaf, LeafId, Op, Role, SetId, StateKind, Type};
 use std::fmt;
 use std::ops::Div;
 
@@ -87,26 +87,27 @@ impl<'t> Scope<'t> {
     /// A trained weight.
     #[track_caller]
     pub fn param(self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Value<'t> {
-        self.state(Kept::Param, name, shape.as_ref(), init)
+        self.state(StateKind::Param, name, shape.as_ref(), init)
     }
 
     /// State that is saved with the weights but not trained, such as a running mean.
     #[track_caller]
     pub fn buffer(self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Value<'t> {
-        self.state(Kept::Buffer, name, shape.as_ref(), init)
+        self.state(StateKind::Buffer, name, shape.as_ref(), init)
     }
 
     /// An optimiser's state, which only a checkpoint saves.
     #[track_caller]
     pub fn slot(self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Value<'t> {
-        self.state(Kept::Slot, name, shape.as_ref(), init)
+        self.state(StateKind::Slot, name, shape.as_ref(), init)
     }
 
     /// The parameters declared so far under this scope, with their names relative to it.
     pub fn params(self) -> Vec<(String, Value<'t>)> {
         let prefix = self.path("");
         self.trace.tape(|tape| {
-            let params = tape.ir.declared.leaves.iter().filter(|leaf| matches!(leaf.role, Role::State(Kept::Param, _)));
+            let params =
+                tape.ir.declared.leaves.iter().filter(|leaf| matches!(leaf.role, Role::State(StateKind::Param, _)));
             let relative = |leaf: &Leaf| {
                 let node = (*tape.names.get(&(Namespace::Data, leaf.name.clone()))?)?;
                 Some((leaf.name.strip_prefix(&prefix)?.into(), Value::table(self.trace, node, Kind::of(leaf.dtype))))
@@ -247,14 +248,14 @@ impl<'t> Scope<'t> {
     }
 
     #[track_caller]
-    fn state(self, kept: Kept, name: &str, shape: &[usize], init: Init) -> Value<'t> {
+    fn state(self, state_kind: StateKind, name: &str, shape: &[usize], init: Init) -> Value<'t> {
         let (name, ty) = (self.path(name), Type { set: SetId::SHARED, shape: self.trace.shape(shape) });
-        if kept == Kept::Param && !self.dtype.is_float() {
+        if state_kind == StateKind::Param && !self.dtype.is_float() {
             let message = format!("the parameter {name:?} is {}, which has no gradient", self.dtype);
             self.trace.fail(message, "use a floating-point type, or make it a `buffer`");
         }
         if matches!(init, Init::Uniform(scale) | Init::Normal(scale) if !(0.0..f64::INFINITY).contains(&scale)) {
-            self.trace.fail(format!("{name:?} would start as {init:?}"), "a spread is finite and not negative");
+            self.trace.fail(format!("{name:?} would start as {init:?}"), "its scale is finite and not negative");
         }
         let earlier = self.trace.tape(|tape| {
             let node = (*tape.names.get(&(Namespace::Data, name.clone()))?)?;
@@ -262,7 +263,7 @@ impl<'t> Scope<'t> {
             Some((node, tape.ir.leaf(leaf).clone()))
         });
         match earlier {
-            Some((node, leaf)) if self.tied && matches!(leaf.role, Role::State(role, _) if role == kept) => {
+            Some((node, leaf)) if self.tied && matches!(leaf.role, Role::State(theirs, _) if theirs == state_kind) => {
                 if (leaf.ty, leaf.dtype) != (ty, self.dtype) {
                     let (first, now) = (leaf.ty.shape, ty.shape);
                     let message = format!("{name:?} is tied to {} {first:?}, not {} {now:?}", leaf.dtype, self.dtype);
@@ -270,7 +271,7 @@ impl<'t> Scope<'t> {
                 }
                 Value::table(self.trace, node, Kind::of(leaf.dtype))
             }
-            _ => self.leaf(Leaf { name, ty, dtype: self.dtype, role: Role::State(kept, init) }),
+            _ => self.leaf(Leaf { name, ty, dtype: self.dtype, role: Role::State(state_kind, init) }),
         }
     }
 

@@ -4,15 +4,15 @@
 //! closed under transposition, so a backward graph is an ordinary graph. Operands always precede their users, which
 //! lets every pass be a loop. Nothing here knows a device or a layer.
 
-mod exchange;
+mod ids;
 mod op;
 mod precision;
 mod print;
 mod sets;
 mod verify;
 
-pub(crate) use exchange::Exchange;
-pub(crate) use op::{Binary, Fold, Op, Reduction, Unary, functions};
+pub(crate) use ids::{LeafId, LineId, NodeId, entity};
+pub(crate) use op::{Binary, Exchange, Fold, Op, Reduction, Unary, functions};
 pub(crate) use sets::{End, Loops, MapId, MapKind, SetId, SetKind, Sets};
 pub(crate) use verify::infer;
 
@@ -20,39 +20,6 @@ use crate::base::{DType, Init, Line, Shape};
 use smallvec::SmallVec;
 use std::ops::Index;
 use std::sync::Arc;
-
-/// Declares a typed `u32` index.
-macro_rules! entity {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub(crate) struct $name(pub u32);
-
-        impl $name {
-            pub fn new(index: usize) -> Self {
-                Self(index as u32)
-            }
-
-            pub fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    };
-}
-pub(crate) use entity;
-
-entity!(
-    /// A node of an [`Ir`].
-    NodeId
-);
-entity!(
-    /// An entry of [`Declarations::leaves`].
-    LeafId
-);
-entity!(
-    /// An entry of [`Declarations::lines`].
-    LineId
-);
 
 /// A table's rows and the shape of each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -94,12 +61,12 @@ pub(crate) enum Role {
     Input,
     /// Whole numbers below this bound.
     Ids(usize),
-    State(Kept, Init),
+    State(StateKind, Init),
 }
 
 /// What a part of the state is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kept {
+pub(crate) enum StateKind {
     Param,
     Buffer,
     Slot,

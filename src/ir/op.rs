@@ -1,6 +1,7 @@
 //! The operators.
 
-use super::{LeafId, MapId};
+use super::ids::LeafId;
+use super::sets::MapId;
 use crate::base::DType;
 
 /// An operator. Elementwise ones broadcast axes of length 1, a lone element, and the shared row.
@@ -58,8 +59,8 @@ pub(crate) enum Op {
     },
     /// `a' b`, summed over each target's rows: the transpose of `Matmul`.
     Outer(MapId),
-    /// Moves rows between ranks. Only the pass that spreads a program makes it.
-    Exchange(super::Exchange),
+    /// Moves rows between ranks. Only the pass that divides a program among ranks makes it.
+    Exchange(Exchange),
 
     /// The operand, with no gradient.
     Detach,
@@ -248,6 +249,27 @@ impl Reduction {
         match self {
             Self::Fold(fold) => fold.name(),
             Self::Shift => "shift",
+        }
+    }
+}
+
+/// How rows move between ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Exchange {
+    /// Appends the halo's rows, from their owners, to a table of owned vertices.
+    Halo,
+    /// The transpose of `Halo`: sends the halo's rows to their owners, who fold them into their own.
+    Return(Fold),
+    /// Folds all ranks' copies of a table.
+    AllReduce(Fold),
+}
+
+impl Exchange {
+    pub fn name(self) -> String {
+        match self {
+            Self::Halo => "halo".into(),
+            Self::Return(fold) => format!("return.{}", fold.name()),
+            Self::AllReduce(fold) => format!("allreduce.{}", fold.name()),
         }
     }
 }

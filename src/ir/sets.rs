@@ -1,6 +1,6 @@
 //! Row sets and the index maps between them. Both are interned: equal definitions have equal ids.
 
-use super::{LeafId, entity};
+use super::ids::{LeafId, entity};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 

@@ -1,6 +1,6 @@
 //! The typing rules, and the verifier that holds a whole graph to them.
 
-use super::{Ir, NodeId, Op, SetId, SetKind, Type};
+use super::{Exchange, Ir, NodeId, Op, SetId, SetKind, Type};
 use crate::base::{Error, Result, Shape};
 
 impl Ir {
@@ -80,7 +80,7 @@ pub(crate) fn infer(ir: &Ir, op: Op, args: &[NodeId], given: Option<Type>) -> Op
             require(a.set == sets.map(map).from && a.set == b.set && a.shape.with_last(1) == b.shape.with_last(1))?;
             Some(Type { set: sets.map(map).to, shape: Shape::new(&[a.shape.last(), b.shape.last()]) })
         }
-        (Op::Exchange(exchange), &[x]) => exchange.infer(sets, x, given?),
+        (Op::Exchange(exchange), &[x]) => given.filter(|&to| exchanges(ir, exchange, x, to)),
         (Op::Grad, &[y, x]) => (y.set == SetId::SHARED && y.shape.size() == 1).then_some(x),
         _ => None,
     }
@@ -110,4 +110,13 @@ fn reshapes(ir: &Ir, from: Type, to: Type) -> bool {
         true => from.shape.size() == to.shape.size(),
         false => elements(from).is_some() && elements(from) == elements(to),
     }
+}
+
+fn exchanges(ir: &Ir, exchange: Exchange, from: Type, to: Type) -> bool {
+    let sets_fit = match exchange {
+        Exchange::Halo => *ir.sets().set(to.set) == SetKind::Halo(from.set),
+        Exchange::Return(_) => *ir.sets().set(from.set) == SetKind::Halo(to.set),
+        Exchange::AllReduce(_) => from.set == to.set,
+    };
+    sets_fit && from.shape == to.shape
 }

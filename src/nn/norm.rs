@@ -3,9 +3,14 @@
 use super::{Traced, along_last};
 use crate::{DType, Edges, Init, Scope, Value};
 
-/// Scales and shifts each of `x`'s channels, whose numbers `spread` lays along their axis.
-fn affine<'t>(p: Scope<'t>, x: Value<'t>, channels: usize, spread: impl Fn(Value<'t>) -> Value<'t>) -> Value<'t> {
-    let param = |name, start| spread(p.param(name, [channels], Init::Const(start)));
+/// Scales and shifts each of `x`'s channels, whose numbers `along_channels` lays on their axis.
+fn affine<'t>(
+    p: Scope<'t>,
+    x: Value<'t>,
+    channels: usize,
+    along_channels: impl Fn(Value<'t>) -> Value<'t>,
+) -> Value<'t> {
+    let param = |name, start| along_channels(p.param(name, [channels], Init::Const(start)));
     x * param("weight", 1.0) + param("bias", 0.0)
 }
 
@@ -131,7 +136,7 @@ impl<'t> BatchNorm<'t> {
         let (shape, rows) = (x.shape(), x.all_rows());
         let (channels, places) = shape.split_at(shape.len().min(1));
         let [width, size] = [channels, places].map(|axes| axes.iter().product::<usize>());
-        let spread = |each: Value<'t>| each.reshape([channels, &vec![1; places.len()]].concat());
+        let along_channels = |each: Value<'t>| each.reshape([channels, &vec![1; places.len()]].concat());
         let by_channel = |row: Value<'t>| match places {
             [] => row,
             _ => row.reshape([width, size]).mean(1).reshape(channels),
@@ -140,18 +145,18 @@ impl<'t> BatchNorm<'t> {
         if !self.allow_single_element {
             mean = mean.require(count.ne(1.0), SINGLE_ELEMENT);
         }
-        let centre = spread(mean);
+        let centre = along_channels(mean);
         let mut variance = by_channel(rows.map(|x| (x - centre).square()).mean());
         if self.track_running_stats {
             // An empty batch has nothing to learn from, nor has one that is allowed a single row.
             let learns = if self.allow_single_element { rows.count() } else { count }.gt(1.0);
-            let track = |name, start, mut now: Value<'t>, kept: Value<'t>| {
+            let track = |name, start, mut now: Value<'t>, observed: Value<'t>| {
                 let running = p.buffer(name, channels, Init::Const(start));
                 p.assign_with(running, |old| {
                     if self.allow_single_element {
                         now = learns.select(now, old.detach());
                     }
-                    learns.select(old * (1.0 - self.momentum) + kept * self.momentum, old)
+                    learns.select(old * (1.0 - self.momentum) + observed * self.momentum, old)
                 });
                 p.training().select(now, running)
             };
@@ -160,8 +165,8 @@ impl<'t> BatchNorm<'t> {
             let batches = p.with_dtype(DType::I64).buffer("num_batches_tracked", [], Init::Const(0.0));
             p.assign_with(batches, |old| if self.allow_single_element { old + learns } else { old + 1.0 });
         }
-        let y = (x - spread(mean)) * spread((variance + self.eps).pow(-0.5));
-        if self.affine { affine(p, y, width, spread) } else { y }
+        let y = (x - along_channels(mean)) * along_channels((variance + self.eps).pow(-0.5));
+        if self.affine { affine(p, y, width, along_channels) } else { y }
     }
 }
 

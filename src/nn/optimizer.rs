@@ -136,12 +136,12 @@ impl<'t> Sgd<'t> {
             p.fail("Nesterov's method needs a `momentum`");
         }
         for (name, weight, gradient) in self.descent.gradients(p, loss) {
-            let kept = (self.momentum != 0.0).then(|| slot(p, &name, "momentum_buffer", weight));
+            let last_velocity = (self.momentum != 0.0).then(|| slot(p, &name, "momentum_buffer", weight));
             let Some(gradient) = gradient else { continue };
             let mut direction = self.descent.decayed(gradient, weight);
-            if let Some(kept) = kept {
-                let velocity = kept * self.momentum + direction;
-                p.assign(kept, velocity);
+            if let Some(last_velocity) = last_velocity {
+                let velocity = last_velocity * self.momentum + direction;
+                p.assign(last_velocity, velocity);
                 direction = if self.nesterov { direction + velocity * self.momentum } else { velocity };
             }
             p.assign(weight, weight - (self.descent.times_rate)(direction));

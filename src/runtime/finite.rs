@@ -2,7 +2,7 @@
 
 use super::{State, Tensor};
 use crate::base::{DType, Error, ErrorKind, Result};
-use crate::ir::{Kept, Leaf, Role};
+use crate::ir::{Leaf, Role, StateKind};
 
 const GRADIENT_CAUSES: &str = "a finite loss can have a gradient that is not: look for `sqrt`, `ln`, `pow` or a \
     division at 0 (`norm` is safe), for NaN in rows that a mask leaves out, and at the learning rate";
@@ -33,7 +33,7 @@ impl State {
     ///
     /// A GPU is not asked, since that would cost each step a launch for each parameter and a second wait.
     pub(super) fn check_next(&self, leaf: &Leaf, next: &Tensor) -> Result<()> {
-        let is_param = matches!(leaf.role, Role::State(Kept::Param, _));
+        let is_param = matches!(leaf.role, Role::State(StateKind::Param, _));
         if !is_param || !self.device.is_host() || next.read(|bytes| is_finite(next.dtype(), bytes))? {
             return Ok(());
         }

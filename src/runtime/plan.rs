@@ -10,7 +10,7 @@ use crate::base::{DType, Error, Recent, Result, nearest, profile};
 use crate::codegen;
 use crate::dsl::Guard;
 use crate::graph::Binding;
-use crate::ir::{Ir, Kept, LeafId, MapKind, NodeId, Op, Role, SetId, Type};
+use crate::ir::{Ir, LeafId, MapKind, NodeId, Op, Role, SetId, StateKind, Type};
 use crate::passes::{self, Goal, Rewrites};
 use crate::schedule::{self, Kernel, Schedule, Step};
 use crate::target::{Choices, Fusion, Target};
@@ -225,7 +225,7 @@ impl Prepared {
                     tensor.clone()
                 }
                 // A state from a program with no optimiser can still be trained.
-                (Role::State(Kept::Slot, _), None) => {
+                (Role::State(StateKind::Slot, _), None) => {
                     state.initial(leaf)?.map(|(_, tensor)| tensor).ok_or_else(|| Error::internal("a slot is state"))?
                 }
                 (_, None) => {

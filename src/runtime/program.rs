@@ -8,7 +8,7 @@ use crate::backend::Call;
 use crate::base::fork::Lock;
 use crate::base::{Error, Result, hash, nearest, profile};
 use crate::dsl::{Builder, Guard, Scope, Traced};
-use crate::ir::{Ir, Kept, Leaf, LeafId, NodeId, Role};
+use crate::ir::{Ir, Leaf, LeafId, NodeId, Role, StateKind};
 use crate::passes::Rewrites;
 use crate::schedule::Phase;
 use rustc_hash::FxHashMap;
@@ -115,7 +115,7 @@ impl Program {
     /// If it fails, as when the loss is not finite, the state is as it was. On the CPU it also fails if a parameter
     /// would stop being finite. On a GPU that shows only once a later step's loss is not finite, whose error names it.
     pub fn step<N: Names>(&self, state: &mut State, inputs: &Inputs, outputs: N) -> Result<N::Tensors> {
-        let is_param = |leaf: &Leaf| matches!(leaf.role, Role::State(Kept::Param, _));
+        let is_param = |leaf: &Leaf| matches!(leaf.role, Role::State(StateKind::Param, _));
         if self.0.assigns.is_empty() && self.0.ir.declared.leaves.iter().any(is_param) {
             let error = Error::input("the program has no optimiser, so a step would leave its parameters as they are")
                 .help("end the trace with, say, `Adam::new(0.01).minimize(t, loss)`; or evaluate it with `run`");
@@ -134,7 +134,7 @@ impl Program {
             for (leaf, tensor) in assigned().zip(rest) {
                 match (entries.get_mut(&leaf.name), leaf.role) {
                     (Some(entry), _) => entry.1 = tensor,
-                    (None, Role::State(kept, _)) => _ = entries.insert(leaf.name.clone(), (kept, tensor)),
+                    (None, Role::State(kind, _)) => _ = entries.insert(leaf.name.clone(), (kind, tensor)),
                     (None, _) => {}
                 }
             }

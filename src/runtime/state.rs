@@ -3,7 +3,7 @@
 use super::{Device, Tensor};
 use crate::base::fork::Once;
 use crate::base::{Error, Result, nearest};
-use crate::ir::{Kept, Leaf, Role};
+use crate::ir::{Leaf, Role, StateKind};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -26,7 +26,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug)]
 pub struct State {
     pub(super) device: Device,
-    pub(super) entries: Arc<BTreeMap<String, (Kept, Tensor)>>,
+    pub(super) entries: Arc<BTreeMap<String, (StateKind, Tensor)>>,
     pub(super) seed: u64,
     pub(super) steps: u64,
     /// A digest of the entries when ranks first used them. Steps that they take together keep them equal, and keep this.
@@ -41,12 +41,12 @@ impl State {
 
     /// The trained weights, sorted by name.
     pub fn params(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        self.of_kind(Kept::Param)
+        self.of_kind(StateKind::Param)
     }
 
     /// What is saved with the weights but not trained, such as running means, sorted by name.
     pub fn buffers(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        self.of_kind(Kept::Buffer)
+        self.of_kind(StateKind::Buffer)
     }
 
     /// A parameter, buffer or slot.
@@ -84,19 +84,19 @@ impl State {
     }
 
     /// For any change but a step across ranks.
-    pub(super) fn entries_mut(&mut self) -> &mut BTreeMap<String, (Kept, Tensor)> {
+    pub(super) fn entries_mut(&mut self) -> &mut BTreeMap<String, (StateKind, Tensor)> {
         self.origin = Arc::default();
         Arc::make_mut(&mut self.entries)
     }
 
-    fn of_kind(&self, kind: Kept) -> impl Iterator<Item = (&str, &Tensor)> {
+    fn of_kind(&self, kind: StateKind) -> impl Iterator<Item = (&str, &Tensor)> {
         self.entries.iter().filter(move |(_, entry)| entry.0 == kind).map(|(name, entry)| (name.as_str(), &entry.1))
     }
 
     /// What a part of the state is before any step. `None` for an input.
-    pub(super) fn initial(&self, leaf: &Leaf) -> Result<Option<(Kept, Tensor)>> {
-        let Role::State(kept, init) = leaf.role else { return Ok(None) };
+    pub(super) fn initial(&self, leaf: &Leaf) -> Result<Option<(StateKind, Tensor)>> {
+        let Role::State(kind, init) = leaf.role else { return Ok(None) };
         let numbers = init.values(leaf.ty.shape, self.seed, &leaf.name);
-        Ok(Some((kept, Tensor::from_numbers(&self.device, &leaf.ty.shape.dims(), leaf.dtype, numbers)?)))
+        Ok(Some((kind, Tensor::from_numbers(&self.device, &leaf.ty.shape.dims(), leaf.dtype, numbers)?)))
     }
 }

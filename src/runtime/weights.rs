@@ -3,7 +3,7 @@
 use super::saved::{self, DTYPES, Entry};
 use super::{Saved, State, Tensor};
 use crate::base::{DType, Error, Result, nearest};
-use crate::ir::Kept;
+use crate::ir::StateKind;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -86,14 +86,14 @@ impl State {
     }
 
     fn tensors(&self) -> impl Iterator<Item = (&str, bool, &Tensor)> {
-        self.entries.iter().map(|(name, (kept, tensor))| (name.as_str(), *kept == Kept::Slot, tensor))
+        self.entries.iter().map(|(name, (kind, tensor))| (name.as_str(), *kind == StateKind::Slot, tensor))
     }
 
     fn updated(&self, saved: &Saved, rename: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let mut state = self.clone();
         (state.seed, state.steps) = saved.progress.unwrap_or((self.seed, self.steps));
         let takes_slots = saved.has_slots && self.tensors().any(|(_, is_slot, _)| is_slot);
-        let is_weight = |name: &str| self.entries.get(name).is_some_and(|(kept, _)| *kept != Kept::Slot);
+        let is_weight = |name: &str| self.entries.get(name).is_some_and(|(kind, _)| *kind != StateKind::Slot);
         let named = |entry: Entry<'_>| match saved.name(entry.key, is_weight) {
             (_, true) if !takes_slots => None,
             (name, is_slot) => Some((rename(name)?, is_slot)),
@@ -107,7 +107,7 @@ impl State {
         let mut sources = BTreeMap::new();
         for (entry, name) in saved.entries().zip(&names) {
             let (key, Some((name, is_slot))) = (entry.key, name) else { continue };
-            let Some((kept, old)) = self.entries.get(name) else {
+            let Some((kind, old)) = self.entries.get(name) else {
                 let alike = unfilled().filter(|(_, tensor)| tensor.shape() == entry.shape).map(|(name, _)| name);
                 let hint = match Vec::from_iter(alike) {
                     _ if *is_slot => "it may be another optimiser's, and `State::load_weights` takes no slots".into(),
@@ -118,7 +118,7 @@ impl State {
                     .help(format!("{hint} (`State::load_with` renames or skips keys)")));
             };
             let tensor = converted(&entry, old).map_err(|error| error.context(format_args!("{key:?}")))?;
-            state.entries_mut().insert(name.clone(), (*kept, tensor));
+            state.entries_mut().insert(name.clone(), (*kind, tensor));
             if let Some(other) = sources.insert(name, key) {
                 return Err(Error::input(format!("both {other:?} and {key:?} would become {name:?}")));
             }

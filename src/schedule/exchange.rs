@@ -25,10 +25,10 @@ pub(super) fn plan(ir: &Ir, phases: &[Vec<Step>; 3], results: &[NodeId]) -> (Vec
     let hosted = |nodes: Vec<NodeId>| nodes.into_iter().map(|node| *hosts.get(&node).unwrap_or(&node)).collect();
     let shown =
         |step: &Step| Step::Exchange(Exchanges { nodes: hosted(step.writes()), operands: hosted(step.reads()) });
-    let (buffers, mut homes) =
+    let (buffers, mut buffer_of) =
         buffers::plan(ir, &phases.each_ref().map(|steps| steps.iter().map(shown).collect()), results);
-    hosts.iter().for_each(|(&guest, host)| _ = homes.insert(guest, homes[host]));
-    (buffers, homes)
+    hosts.iter().for_each(|(&guest, host)| _ = buffer_of.insert(guest, buffer_of[host]));
+    (buffers, buffer_of)
 }
 
 /// For tables of owned vertices, the table with a halo whose first rows they can be.

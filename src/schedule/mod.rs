@@ -13,7 +13,7 @@ mod print;
 mod roots;
 mod tasks;
 
-pub(crate) use buffers::{Buffer, BufferId, Home};
+pub(crate) use buffers::{Buffer, BufferId, BufferKind};
 pub(crate) use exchange::Exchanges;
 pub(crate) use index::{Class, Digit, Frame, Index};
 pub(crate) use kernel::{Domain, Instr, InstrId, Kernel, Place, Row, RowId, Stage};
@@ -38,7 +38,7 @@ pub(crate) struct Schedule {
     /// The sets and maps that the static phase follows from.
     pub static_inputs: (Vec<SetId>, Vec<MapId>),
     /// The buffer that holds each stored node.
-    homes: FxHashMap<NodeId, BufferId>,
+    buffer_of: FxHashMap<NodeId, BufferId>,
     roots: Roots,
 }
 
@@ -81,9 +81,9 @@ pub(crate) fn schedule(goal: Goal, early: usize, choices: &Fusion) -> Schedule {
     let tasks = profile::span("fit frames", || tasks::collect(&ir, &mut roots, &results[..early]));
     let results: Vec<NodeId> = results.iter().map(|&result| roots::aliased(&ir, result, false)).collect();
     let phases = profile::span("fuse", || fuse::fuse(&ir, &roots, &tasks, &results));
-    let (buffers, homes) = profile::span("plan buffers", || exchange::plan(&ir, &phases, &results));
+    let (buffers, buffer_of) = profile::span("plan buffers", || exchange::plan(&ir, &phases, &results));
     let static_inputs = inputs_of(&ir, &phases[Phase::Static as usize]);
-    Schedule { ir, phases, buffers, results, early, static_inputs, homes, roots }
+    Schedule { ir, phases, buffers, results, early, static_inputs, buffer_of, roots }
 }
 
 /// The sets that these steps depend on, and the maps that those sets' sizes do not settle.
@@ -99,7 +99,7 @@ fn inputs_of(ir: &Ir, steps: &[Step]) -> (Vec<SetId>, Vec<MapId>) {
 
 impl Schedule {
     pub fn buffer(&self, node: NodeId) -> BufferId {
-        self.homes[&node]
+        self.buffer_of[&node]
     }
 
     /// The bytes that a step moves if no row is found in a cache twice, and the operations of a GEMM.

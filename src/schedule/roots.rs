@@ -36,7 +36,7 @@ impl Reason {
             Self::Gathered => "other rows gather it",
             Self::Broadcast => "all rows read it",
             Self::Totalled => "a total reads it",
-            Self::Reused => "it has several uses and is dear to recompute",
+            Self::Reused => "it has several uses and is costly to recompute",
             Self::Converted => "it passes between kernels in f32 and in f64",
             Self::Joined => "its pieces are written side by side",
             Self::TooLarge => "its kernel would be too large",

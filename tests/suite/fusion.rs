@@ -138,7 +138,7 @@ fn a_chain_of_edge_features_costs_in_proportion_to_its_length() {
             h
         });
         let plan = program.plan_run("y").unwrap().to_string();
-        assert!(plan.contains("\"g\"[64]: it has several uses and is dear to recompute"), "{plan}");
+        assert!(plan.contains("\"g\"[64]: it has several uses and is costly to recompute"), "{plan}");
         plan.matches("E:tanh").count()
     };
     // Recomputing everything would take 120 and 465.
