@@ -1,14 +1,10 @@
 //! Exchanges between ranks as steps. Like a GEMM, one works on operands in memory and fuses with nothing.
 
-use super::{Buffer, BufferId, Step, buffers, roots};
-use crate::ir::{Exchange, Ir, NodeId, Op, SetId};
+use super::buffers::{self, Buffer, BufferId};
+use super::roots;
+use super::step::{Exchanges, Step};
+use crate::ir::{Exchange, Ir, NodeId, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-/// Exchanges that travel together, each with the node whose memory holds its operand.
-pub(crate) struct Exchanges {
-    pub nodes: Vec<NodeId>,
-    pub operands: Vec<NodeId>,
-}
 
 /// The stored operand of a node that is an exchange.
 pub(super) fn operand(ir: &Ir, node: NodeId) -> Option<NodeId> {
@@ -50,28 +46,4 @@ fn hosts(ir: &Ir, phases: &[Vec<Step>; 3], results: &[NodeId]) -> FxHashMap<Node
         }
     }
     hosts
-}
-
-impl Exchanges {
-    pub fn kinds<'a>(&'a self, ir: &'a Ir) -> impl Iterator<Item = Exchange> + 'a {
-        self.nodes.iter().filter_map(|&node| if let Op::Exchange(kind) = ir[node].op { Some(kind) } else { None })
-    }
-
-    /// The bytes of the halos and totals.
-    pub(super) fn bytes(&self, ir: &Ir, count: &dyn Fn(SetId) -> usize) -> f64 {
-        let bytes = |(kind, &node): (Exchange, &NodeId)| {
-            let [after, before] = [node, ir[node].args[0]].map(|node| count(ir[node].ty.set));
-            let rows = if matches!(kind, Exchange::AllReduce(_)) { after } else { after.abs_diff(before) };
-            rows * ir[node].ty.shape.size() * ir.storage(node).size()
-        };
-        self.kinds(ir).zip(&self.nodes).map(bytes).sum::<usize>() as f64
-    }
-
-    pub(super) fn title(&self, ir: &Ir) -> String {
-        let each = self
-            .kinds(ir)
-            .zip(&self.nodes)
-            .map(|(kind, &node)| format!("{} {}", kind.name(), ir[node].ty.shape.size()));
-        format!("exchange {}", each.collect::<Vec<_>>().join(", "))
-    }
 }

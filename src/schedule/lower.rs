@@ -5,8 +5,8 @@
 
 use super::index::{Class, Frame, Index, Indexing, axes};
 use super::kernel::{Accumulator, Domain, Instr, InstrId, Instruction, Kernel, Place, Row, RowId, Stage};
+use super::output::Output;
 use super::roots::Roots;
-use super::tasks::Target;
 use crate::ir::{Binary, Fold, Ir, MapId, MapKind, NodeId, Op, Reduction, SetId, SetKind, Unary};
 use rustc_hash::FxHashMap;
 
@@ -17,13 +17,13 @@ const MAX_DIGIT_DEPTH: usize = 2;
 /// How deep a product is searched for factors.
 const MAX_FACTOR_DEPTH: u32 = 6;
 
-/// Why a target does not fit a kernel.
+/// Why an output does not fit a kernel.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Misfit {
     /// It would if this node were stored.
     Store(NodeId),
     /// It would if something nearer the leaves were stored.
-    Sprawls,
+    TooComplex,
     Conflict,
 }
 
@@ -45,8 +45,8 @@ pub(super) struct Lowering<'a> {
     ir: &'a Ir,
     roots: &'a Roots,
     pub kernel: Kernel,
-    /// The targets that this kernel computes, and so need not load.
-    pub members: Vec<Target>,
+    /// The outputs that this kernel computes, and so need not load.
+    pub members: Vec<Output>,
     lowered: FxHashMap<(NodeId, RowId, Index), InstrId>,
     known: FxHashMap<Instr, InstrId>,
     forms: Vec<Form>,
@@ -72,19 +72,19 @@ impl<'a> Lowering<'a> {
         Self { ir, roots, kernel, members: Vec::new(), lowered, known, forms, accumulated, unrolling: false }
     }
 
-    /// This kernel, computing and storing `target` too.
-    pub fn with(mut self, target: Target) -> Result<Self, Misfit> {
-        let real = self.ir.arithmetic(target.value());
+    /// This kernel, computing and storing `output` too.
+    pub fn with(mut self, output: Output) -> Result<Self, Misfit> {
+        let real = self.ir.arithmetic(output.value());
         if std::mem::replace(&mut self.kernel.real, real) != real && !self.members.is_empty() {
             return Err(Misfit::Conflict);
         }
-        self.members.push(target);
-        self.kernel.members.push(target.root);
-        match self.kernel.indexing.views(self.ir[target.value()].ty.shape.size())[..] {
+        self.members.push(output);
+        self.kernel.members.push(output.root);
+        match self.kernel.indexing.views(self.ir[output.value()].ty.shape.size())[..] {
             [] => Err(Misfit::Conflict),
-            [view] => self.store(target, view),
+            [view] => self.store(output, view),
             // As many heads as lanes: the row may lie along either.
-            [first, second, ..] => match (self.clone().store(target, first), self.store(target, second)) {
+            [first, second, ..] => match (self.clone().store(output, first), self.store(output, second)) {
                 (Ok(first), Ok(second)) if second.cost() < first.cost() => Ok(second),
                 (first @ Ok(_), _) | (first, Err(_)) => first,
                 (_, second) => second,
@@ -121,12 +121,12 @@ impl<'a> Lowering<'a> {
         if width > self.roots.choices.held_width { cost + cost / 2 } else { cost }
     }
 
-    fn store(mut self, target: Target, view: Index) -> Result<Self, Misfit> {
-        let (ir, root) = (self.ir, target.root);
-        let row = self.home_row(ir[root].ty.set).ok_or(Misfit::Conflict)?;
-        let value = self.lower(target.value(), row, view)?;
+    fn store(mut self, output: Output, view: Index) -> Result<Self, Misfit> {
+        let (ir, root) = (self.ir, output.root);
+        let row = self.output_row(ir[root].ty.set).ok_or(Misfit::Conflict)?;
+        let value = self.lower(output.value(), row, view)?;
         let mut index = view;
-        if let (Some((piece, start)), Op::Concat(axis)) = (target.piece, ir[root].op) {
+        if let (Some((piece, start)), Op::Concat(axis)) = (output.piece, ir[root].op) {
             let whole = ir[root].ty.shape;
             index = self.kernel.indexing.through(view, &axes(ir[piece].ty.shape, |axis| whole.stride(axis)));
             index.offset += start * whole.stride(axis.into());
@@ -145,7 +145,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// The row at which this kernel computes the tables of `set`.
-    fn home_row(&mut self, set: SetId) -> Option<RowId> {
+    fn output_row(&mut self, set: SetId) -> Option<RowId> {
         let domain = self.kernel.domain;
         let row = match domain.map() {
             _ if set == domain.set(self.ir) => {
@@ -178,14 +178,14 @@ impl<'a> Lowering<'a> {
         let value = match members.next().copied() {
             None if self.roots.has(node) => self.load(node, node, row, index),
             // Other rows, and other pieces, are not ready until the kernel has ended.
-            Some(member) if member.piece.is_some() || self.home_row(self.ir[node].ty.set) != Some(row) => {
+            Some(member) if member.piece.is_some() || self.output_row(self.ir[node].ty.set) != Some(row) => {
                 Err(Misfit::Conflict)
             }
             Some(_) => self.compute(node, row, index),
             None if self.ir[node].args.is_empty() => self.compute(node, row, index),
             None if self.lowered.len() > MAX_LOWERED => Err(Misfit::Store(node)),
             None => match self.compute(node, row, index) {
-                Err(Misfit::Sprawls) => Err(Misfit::Store(node)),
+                Err(Misfit::TooComplex) => Err(Misfit::Store(node)),
                 result => result,
             },
         }?;
@@ -279,7 +279,7 @@ impl<'a> Lowering<'a> {
 
     fn through(&mut self, index: Index, axes: &[super::index::Axis]) -> Result<Index, Misfit> {
         let index = self.kernel.indexing.through(index, axes);
-        if self.kernel.indexing.depth(index) > MAX_DIGIT_DEPTH { Err(Misfit::Sprawls) } else { Ok(index) }
+        if self.kernel.indexing.depth(index) > MAX_DIGIT_DEPTH { Err(Misfit::TooComplex) } else { Ok(index) }
     }
 
     fn select(&mut self, condition: InstrId, if_true: InstrId, if_false: InstrId) -> Lowered {
@@ -332,7 +332,7 @@ impl<'a> Lowering<'a> {
             let value = self.term(fold, arg, row, Index { per_lane: stride, ..first })?;
             return self.push(Instr::Across(fold, value));
         } else if length > self.roots.choices.written_out || self.unrolling {
-            return Err(Misfit::Sprawls);
+            return Err(Misfit::TooComplex);
         }
         self.unrolling = true;
         let mut result = self.term(fold, arg, row, first)?;

@@ -6,20 +6,24 @@
 mod buffers;
 mod exchange;
 mod fuse;
+mod group;
 mod index;
 mod kernel;
 mod lower;
+mod output;
 mod print;
+mod queue;
 mod roots;
+mod step;
 mod tasks;
 
 pub(crate) use buffers::{Buffer, BufferId, BufferKind};
-pub(crate) use exchange::Exchanges;
 pub(crate) use index::{Class, Digit, Frame, Index};
 pub(crate) use kernel::{Domain, Instr, InstrId, Kernel, Place, Row, RowId, Stage};
+pub(crate) use step::{Exchanges, Gemm, GemmKind, Phase, Step};
 
 use crate::base::profile;
-use crate::ir::{Ir, MapId, MapKind, NodeId, Op, Origin, SetId};
+use crate::ir::{Ir, MapId, MapKind, NodeId, SetId};
 use crate::passes::Goal;
 use crate::target::Fusion;
 use roots::Roots;
@@ -40,38 +44,6 @@ pub(crate) struct Schedule {
     /// The buffer that holds each stored node.
     buffer_of: FxHashMap<NodeId, BufferId>,
     roots: Roots,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Phase {
-    /// What follows from the graphs alone, and is kept for as long as they stay the same.
-    Static,
-    Main,
-    /// The backward half of a `vjp`.
-    Late,
-}
-
-pub(crate) enum Step {
-    Kernel(Kernel),
-    Gemm(Gemm),
-    Exchange(Exchanges),
-}
-
-/// A `Matmul` or an `Outer`, on operands in memory. Each row of a table is `stack` rows of a matrix.
-pub(crate) struct Gemm {
-    pub node: NodeId,
-    pub kind: GemmKind,
-    pub map: MapId,
-    pub operands: [NodeId; 2],
-    pub stack: usize,
-    /// The widths of the first operand's rows and of the result's.
-    pub widths: [usize; 2],
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum GemmKind {
-    Product { transposed: bool },
-    Outer,
 }
 
 /// Schedules a goal. Only its first `early` results are computed in the main phase.
@@ -136,49 +108,5 @@ impl Schedule {
 
     pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
         self.steps().filter_map(|step| if let Step::Kernel(kernel) = step { Some(kernel) } else { None })
-    }
-}
-
-impl Step {
-    pub fn reads(&self) -> Vec<NodeId> {
-        match self {
-            Self::Kernel(kernel) => kernel.loads().map(|place| place.node).collect(),
-            Self::Gemm(gemm) => gemm.operands.to_vec(),
-            Self::Exchange(exchanges) => exchanges.operands.clone(),
-        }
-    }
-
-    pub fn writes(&self) -> Vec<NodeId> {
-        match self {
-            Self::Kernel(kernel) => kernel.stores.iter().map(|(place, _)| place.node).collect(),
-            Self::Gemm(gemm) => vec![gemm.node],
-            Self::Exchange(exchanges) => exchanges.nodes.clone(),
-        }
-    }
-
-    /// Where the step's main work comes from in the user's program.
-    pub fn origin(&self, ir: &Ir) -> Origin {
-        match self {
-            Self::Kernel(kernel) => {
-                let aggregate = kernel.members.iter().find(|&&node| matches!(ir[node].op, Op::Aggregate(..)));
-                ir[*aggregate.filter(|_| kernel.walks_groups(ir)).unwrap_or(&kernel.members[0])].origin
-            }
-            Self::Gemm(gemm) => ir[gemm.node].origin,
-            Self::Exchange(exchanges) => ir[exchanges.nodes[0]].origin,
-        }
-    }
-}
-
-impl Gemm {
-    fn of(ir: &Ir, node: NodeId) -> Option<Self> {
-        let (kind, map) = match ir[node].op {
-            Op::Matmul { map, transposed } => (GemmKind::Product { transposed }, map),
-            Op::Outer(map) => (GemmKind::Outer, map),
-            _ => return None,
-        };
-        let (args, rows) = (&ir[node].args, ir[ir[node].args[0]].ty.shape);
-        let operands = [args[0], args[1]].map(|arg| roots::aliased(ir, arg, true));
-        let widths = [rows.last(), ir[node].ty.shape.last()];
-        Some(Self { node, kind, map, operands, stack: rows.size() / rows.last(), widths })
     }
 }

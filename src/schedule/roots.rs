@@ -80,40 +80,37 @@ fn under(ir: &Ir, mut node: NodeId, through_gathers: bool) -> NodeId {
     node
 }
 
+/// For each node, whether a live table that is not shared reads it, perhaps through views.
+fn read_by_rows(ir: &Ir, live: &[NodeId]) -> Vec<bool> {
+    let mut is_read = vec![false; ir.nodes.len()];
+    for &node in live.iter().filter(|&&node| ir[node].ty.set != SetId::SHARED) {
+        ir[node].args.iter().for_each(|&arg| is_read[under(ir, arg, false).index()] = true);
+    }
+    is_read
+}
+
 impl Roots {
     pub fn choose(ir: &Ir, results: &[NodeId], choices: &Fusion) -> Self {
-        let live = ir.ancestors(results.iter().copied());
+        let is_live = ir.ancestors(results.iter().copied());
+        let live: Vec<NodeId> = ir.ids().filter(|node| is_live[node.index()]).collect();
         let mut roots = Self { reasons: vec![None; ir.nodes.len()], choices: *choices };
-        let mut read_by_rows = vec![false; ir.nodes.len()];
-        for node in ir.ids().filter(|node| live[node.index()]) {
+        for &node in &live {
             roots.mark_needs(ir, node);
             roots.mark_conversions(ir, node);
-            if ir[node].ty.set != SetId::SHARED {
-                ir[node].args.iter().for_each(|&arg| read_by_rows[under(ir, arg, false).index()] = true);
-            }
         }
         results.iter().for_each(|&result| roots.mark(aliased(ir, result, false), Reason::Result));
 
         // A view is never worth storing, so its uses count as its operand's.
-        let mut uses = ir.use_counts(&live, results);
-        for view in ir.ids().rev().filter(|&node| live[node.index()] && ir[node].op.is_view() && !roots.has(node)) {
+        let mut uses = ir.use_counts(&is_live, results);
+        for &view in live.iter().rev().filter(|&&node| ir[node].op.is_view() && !roots.has(node)) {
             uses[ir[view].args[0].index()] += uses[view.index()] - 1;
         }
+        let read_by_rows = read_by_rows(ir, &live);
         // An upper bound on each node's operators, which is made exact only when it passes the limit.
         let mut sizes = vec![1; ir.nodes.len()];
-        for node in ir.ids().filter(|node| live[node.index()]) {
+        for &node in &live {
             roots.limit_size(ir, node, &mut sizes);
-            let op = ir[node].op;
-            if roots.has(node) || is_free(op) || op.is_view() || matches!(op, Op::Gather(_)) {
-                continue;
-            }
-            if ir[node].ty.set == SetId::SHARED && read_by_rows[node.index()] {
-                if ir[node].ty.shape.size() > 1 || roots.measure(ir, node, 8).is_none_or(|cost| cost.widest > 1) {
-                    roots.mark(node, Reason::Broadcast);
-                }
-            } else if uses[node.index()] > 1 && !roots.is_cheap(ir, node) {
-                roots.mark(node, Reason::Reused);
-            }
+            roots.mark_if_costly(ir, node, uses[node.index()], read_by_rows[node.index()]);
         }
         roots
     }
@@ -215,23 +212,32 @@ impl Roots {
         sizes[node.index()] = total;
     }
 
+    /// Marks a node that would be recomputed for each row, or for each of several uses, unless that is cheap.
+    fn mark_if_costly(&mut self, ir: &Ir, node: NodeId, uses: u32, is_read_by_rows: bool) {
+        let (op, ty) = (ir[node].op, ir[node].ty);
+        if self.has(node) || is_free(op) || op.is_view() || matches!(op, Op::Gather(_)) {
+            return;
+        }
+        if ty.set == SetId::SHARED && is_read_by_rows {
+            if ty.shape.size() > 1 || self.measure(ir, node, 8).is_none_or(|cost| cost.widest > 1) {
+                self.mark(node, Reason::Broadcast);
+            }
+        } else if uses > 1 && !self.is_cheap(ir, node) {
+            self.mark(node, Reason::Reused);
+        }
+    }
+
     fn is_cheap(&self, ir: &Ir, node: NodeId) -> bool {
-        let size = ir[node].ty.shape.size();
-        match ir.sets().is_edges(ir[node].ty.set) {
-            true => self.measure(ir, node, self.choices.edge_ops).is_some_and(|cost| {
-                // A narrow row still costs a cache line.
-                let row = cost.widest.max(16);
-                cost.loaded
-                    <= row
-                        * if cost.widest_of_edges == row {
-                            self.choices.edge_rows_beside_table
-                        } else {
-                            self.choices.edge_rows
-                        }
-            }),
-            false => self
-                .measure(ir, node, self.choices.vertex_ops)
-                .is_some_and(|cost| !cost.reduces && cost.loaded <= size + (size / 2).max(2)),
+        let (choices, size) = (&self.choices, ir[node].ty.shape.size());
+        if ir.sets().is_edges(ir[node].ty.set) {
+            let Some(cost) = self.measure(ir, node, choices.edge_ops) else { return false };
+            // A narrow row still costs a cache line.
+            let row = cost.widest.max(16);
+            let rows = if cost.widest_of_edges == row { choices.edge_rows_beside_table } else { choices.edge_rows };
+            cost.loaded <= row * rows
+        } else {
+            let Some(cost) = self.measure(ir, node, choices.vertex_ops) else { return false };
+            !cost.reduces && cost.loaded <= size + (size / 2).max(2)
         }
     }
 

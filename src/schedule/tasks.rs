@@ -1,43 +1,29 @@
 //! Turns roots into tasks, each of which is known to fit some kernel alone.
 
+use super::exchange;
 use super::index::Frame;
-use super::kernel::Domain;
 use super::lower::{Lowering, Misfit};
+use super::output::Output;
 use super::roots::{Reason, Roots};
-use super::{Gemm, Phase};
+use super::step::{Gemm, Phase};
 use crate::ir::{Ir, NodeId, Op, Reduction};
 use crate::target::Fusion;
 
-/// A root, or one piece of a concatenation, whose pieces may have unlike shapes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Target {
-    pub root: NodeId,
-    /// The operand, and where along the axis it starts.
-    pub piece: Option<(NodeId, usize)>,
-}
-
 pub(super) struct Task {
-    pub target: Target,
+    pub output: Output,
     pub phase: Phase,
     /// The roots that it reads.
     pub reads: Vec<NodeId>,
-    /// The frames worth trying. A GEMM has none.
+    /// The frames worth trying. A GEMM or an exchange has none.
     pub frames: Vec<Frame>,
     /// The cost of a kernel that does nothing else.
     pub cost: usize,
 }
 
-impl Target {
-    pub fn value(self) -> NodeId {
-        self.piece.map_or(self.root, |(value, _)| value)
-    }
-
-    /// The domain of a kernel that does nothing else.
-    pub fn domain(self, ir: &Ir) -> Domain {
-        match ir[self.root].op {
-            Op::Aggregate(_, map) => Domain::Sweep(map),
-            _ => Domain::Rows(ir[self.root].ty.set),
-        }
+impl Task {
+    /// Whether a kernel computes it, and so may compute others with it.
+    pub fn is_fusable(&self) -> bool {
+        !self.frames.is_empty()
     }
 }
 
@@ -51,19 +37,14 @@ pub(super) fn collect(ir: &Ir, roots: &mut Roots, early: &[NodeId]) -> Vec<Task>
             let phase = phases[root.index()];
             if roots.reason(root).is_none_or(|reason| reason == Reason::Given) {
                 continue;
-            } else if let Some(gemm) = Gemm::of(ir, root) {
-                let (target, reads) = (Target { root, piece: None }, gemm.operands.to_vec());
-                tasks.push(Task { target, phase, reads, frames: Vec::new(), cost: 0 });
+            }
+            if let Some(reads) = stored_operands(ir, root) {
+                tasks.push(Task { output: Output { root, piece: None }, phase, reads, frames: Vec::new(), cost: 0 });
                 continue;
             }
-            if let Some(operand) = super::exchange::operand(ir, root) {
-                let target = Target { root, piece: None };
-                tasks.push(Task { target, phase, reads: vec![operand], frames: Vec::new(), cost: 0 });
-                continue;
-            }
-            for target in targets(ir, root).into_iter().rev() {
+            for output in outputs(ir, root).into_iter().rev() {
                 tasks.push(loop {
-                    match fit(ir, roots, target, phase) {
+                    match fit(ir, roots, output, phase) {
                         Ok(task) => break task,
                         Err(misfit) => roots.mark(misfit, Reason::Misfit),
                     }
@@ -79,6 +60,14 @@ pub(super) fn collect(ir: &Ir, roots: &mut Roots, early: &[NodeId]) -> Vec<Task>
     }
 }
 
+/// The operands of a GEMM or an exchange, which work on memory and fuse with nothing.
+fn stored_operands(ir: &Ir, root: NodeId) -> Option<Vec<NodeId>> {
+    match Gemm::of(ir, root) {
+        Some(gemm) => Some(gemm.operands.to_vec()),
+        None => exchange::operand(ir, root).map(|operand| vec![operand]),
+    }
+}
+
 fn phases(ir: &Ir, early: &[NodeId]) -> Vec<Phase> {
     let is_early = ir.ancestors(early.iter().copied());
     let phase = |node| match node {
@@ -89,43 +78,44 @@ fn phases(ir: &Ir, early: &[NodeId]) -> Vec<Phase> {
     ir.varies().into_iter().zip(is_early).map(phase).collect()
 }
 
-fn targets(ir: &Ir, root: NodeId) -> Vec<Target> {
-    let Op::Concat(axis) = ir[root].op else { return vec![Target { root, piece: None }] };
+fn outputs(ir: &Ir, root: NodeId) -> Vec<Output> {
+    let Op::Concat(axis) = ir[root].op else { return vec![Output { root, piece: None }] };
     let piece = |end: &mut usize, &value: &NodeId| {
         let start = std::mem::replace(end, *end + ir[value].ty.shape.dim(axis.into()));
-        Some(Target { root, piece: Some((value, start)) })
+        Some(Output { root, piece: Some((value, start)) })
     };
     ir[root].args.iter().scan(0, piece).collect()
 }
 
-/// The task for a target, or a node inside it that has to be stored first.
-fn fit(ir: &Ir, roots: &Roots, target: Target, phase: Phase) -> Result<Task, NodeId> {
-    let (inner, reads) = match target.piece {
+/// The task for an output, or a node inside it that has to be stored first.
+fn fit(ir: &Ir, roots: &Roots, output: Output, phase: Phase) -> Result<Task, NodeId> {
+    let (inner, reads) = match output.piece {
         Some((value, _)) if roots.has(value) => (Vec::new(), vec![value]),
-        _ => roots.inside(ir, target.value(), usize::MAX).unwrap_or_default(),
+        _ => roots.inside(ir, output.value(), usize::MAX).unwrap_or_default(),
     };
-    let frames = frames(ir, target, &inner, &roots.choices);
+    let frames = frames(ir, output, &inner, &roots.choices);
     let (mut cost, mut misfit) = (None, None);
     for &frame in &frames {
-        match Lowering::new(ir, roots, target.domain(ir), frame).with(target) {
+        match Lowering::new(ir, roots, output.domain(ir), frame).with(output) {
             Ok(lowering) => cost = Some(lowering.cost().min(cost.unwrap_or(usize::MAX))),
             Err(Misfit::Store(node)) => misfit = misfit.or(Some(node)),
             Err(_) => {}
         }
     }
     match cost {
-        Some(cost) => Ok(Task { target, phase, reads, frames, cost }),
+        Some(cost) => Ok(Task { output, phase, reads, frames, cost }),
         // With every operand stored, one operator fits the first of its own frames.
-        None => Err(misfit
-            .or(inner.get(1).copied())
-            .or(target.piece.map(|piece| piece.0).filter(|&v| !roots.has(v)))
-            .expect("a lone operator fits a frame")),
+        None => {
+            let operand = inner.get(1).copied();
+            let piece = output.piece.map(|(value, _)| value).filter(|&value| !roots.has(value));
+            Err(misfit.or(operand).or(piece).expect("a lone operator fits a frame"))
+        }
     }
 }
 
 /// The frames in which the reductions and broadcasts among `inner` are regular, the outermost reduction's first.
-fn frames(ir: &Ir, target: Target, inner: &[NodeId], choices: &Fusion) -> Vec<Frame> {
-    let shape = ir[target.value()].ty.shape;
+fn frames(ir: &Ir, output: Output, inner: &[NodeId], choices: &Fusion) -> Vec<Frame> {
+    let shape = ir[output.value()].ty.shape;
     let size = shape.size();
     let mut frames: Vec<(usize, usize)> = Vec::new();
     for &node in inner {
@@ -135,7 +125,7 @@ fn frames(ir: &Ir, target: Target, inner: &[NodeId], choices: &Fusion) -> Vec<Fr
         }
     }
     frames.extend([(1, size), (size / shape.last(), shape.last())]);
-    if matches!(ir[target.root].op, Op::Aggregate(Reduction::Shift, _)) {
+    if matches!(ir[output.root].op, Op::Aggregate(Reduction::Shift, _)) {
         frames.push((size, 1));
     }
     for &node in inner.iter().filter(|&&node| ir[node].ty.shape.rank() > 1) {
