@@ -58,6 +58,8 @@ def main() -> int:
                     getattr(kit, stage)()
             if len(runner.steps) == 1:
                 parser.error("no step of those stages has such a name")
+        else:
+            runner.heading = ["Sunstar cannot use a GPU here:", "", doctor.output.strip()]
         runner.tell("\n".join(["", *runner.summary()]))
     return 0 if all(step.passed for step in runner.steps) else 1
 

@@ -5,7 +5,7 @@ use super::libraries;
 use crate::backend::executable::Product;
 use crate::backend::{Memory, Pool};
 use crate::base::{DType, Error, ErrorKind, Result};
-use cudarc::cublas::sys::{self, cublasOperation_t as Operation, cublasStatus_t as Status};
+use std::ffi::c_void;
 use std::sync::Arc;
 
 /// cuBLAS would otherwise allocate as it goes, which a recorded step cannot.
@@ -13,26 +13,62 @@ const WORKSPACE_BYTES: usize = 32 << 20;
 /// Sizes are 32-bit, and some of cuBLAS's kernels fail on a matrix of 2^31 elements. So a long table goes in parts.
 const MAX_ELEMENTS: usize = 1 << 30;
 
+type Status = u32;
+const SUCCESS: Status = 0;
+const ALLOC_FAILED: Status = 3;
+type Raw = *mut c_void;
+/// The handle, whether each operand is transposed, the sizes, and `alpha, a, pitch, b, pitch, beta, c, pitch`.
+type Gemm<T> = unsafe extern "C" fn(Raw, u32, u32, i32, i32, i32, &T, u64, i32, u64, i32, &T, u64, i32) -> Status;
+
+/// The functions of the copy that we chose. A binding that asks the loader by name might get another.
+pub(super) struct Functions {
+    create: unsafe extern "C" fn(&mut Raw) -> Status,
+    destroy: unsafe extern "C" fn(Raw) -> Status,
+    set_stream: unsafe extern "C" fn(Raw, *mut c_void) -> Status,
+    set_workspace: unsafe extern "C" fn(Raw, u64, usize) -> Status,
+    single: Gemm<f32>,
+    double: Gemm<f64>,
+}
+
+impl Functions {
+    pub fn find() -> Result<Self> {
+        let library = libraries::cublas()?;
+        let too_old = |cause| Error::device(format!("cuBLAS is too old: {cause}")).help("install version 12 or 13");
+        // SAFETY: these are the functions' signatures in `cublas_api.h`, with a device's addresses as words.
+        unsafe {
+            Ok(Self {
+                create: *library.get("cublasCreate_v2").map_err(too_old)?,
+                destroy: *library.get("cublasDestroy_v2").map_err(too_old)?,
+                set_stream: *library.get("cublasSetStream_v2").map_err(too_old)?,
+                set_workspace: *library.get("cublasSetWorkspace_v2").map_err(too_old)?,
+                single: *library.get("cublasSgemm_v2").map_err(too_old)?,
+                double: *library.get("cublasDgemm_v2").map_err(too_old)?,
+            })
+        }
+    }
+}
+
 pub(super) struct Blas {
-    handle: Handle<sys::cublasContext>,
+    functions: Functions,
+    handle: Handle<c_void>,
     workspace: Memory,
     context: Arc<Context>,
 }
 
 impl Blas {
     pub fn new(context: &Arc<Context>, pool: &Arc<Pool>) -> Result<Self> {
-        libraries::cublas()?;
+        let functions = Functions::find()?;
         let (workspace, mut handle) = (pool.allocate(WORKSPACE_BYTES)?, std::ptr::null_mut());
         context.bind()?;
         // SAFETY: the library is loaded and the context current; the stream and workspace outlive the handle.
         unsafe {
-            check(sys::cublasCreate_v2(&mut handle)).map_err(|error| {
+            check((functions.create)(&mut handle)).map_err(|error| {
                 error.help("cuBLAS needs free memory to start, and a driver for its own major version of CUDA")
             })?;
-            let this = Self { handle: Handle(handle), workspace, context: context.clone() };
+            let this = Self { functions, handle: Handle(handle), workspace, context: context.clone() };
             // Setting the stream resets the workspace, so it goes first.
-            check(sys::cublasSetStream_v2(handle, context.stream.0.cast()))?;
-            check(sys::cublasSetWorkspace_v2(handle, this.workspace.address() as *mut _, WORKSPACE_BYTES))?;
+            check((this.functions.set_stream)(handle, context.stream.0.cast()))?;
+            check((this.functions.set_workspace)(handle, this.workspace.address(), WORKSPACE_BYTES))?;
             Ok(this)
         }
     }
@@ -46,7 +82,8 @@ impl Blas {
             let cleared = unsafe { cudarc::driver::sys::cuMemsetD8Async(c, 0, m * n * size, self.context.stream.0) };
             return driver::check(cleared, "clear a matrix");
         }
-        let operation = |transposed| if transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N };
+        let (handle, Functions { single, double, .. }, [a_t, b_t]) =
+            (self.handle.0, &self.functions, [a.1, b.1].map(u32::from));
         let (a_pitch, b_pitch) = (if a.1 { m } else { k }, if b.1 { k } else { n });
         let most = |width: usize| (MAX_ELEMENTS / width.max(n)).max(1);
         let (rows, terms) = if a.1 { (m, most(m)) } else { (most(k), k) };
@@ -57,29 +94,15 @@ impl Blas {
             let (left, right, result) = (at(b, b_pitch, term, 0), at(a, a_pitch, row, term), at((c, false), n, row, 0));
             let [m, n, k, a_pitch, b_pitch] =
                 [(m - row).min(rows), n, (k - term).min(terms), a_pitch, b_pitch].map(|size| size as i32);
-            // cuBLAS is column-major, and so sees each matrix transposed: c' = b' a'.
-            macro_rules! gemm {
-                ($function:ident, $real:ty) => {
-                    sys::$function(
-                        self.handle.0,
-                        operation(b.1),
-                        operation(a.1),
-                        n,
-                        m,
-                        k,
-                        &1.0,
-                        left as *const $real,
-                        b_pitch,
-                        right as *const $real,
-                        a_pitch,
-                        &<$real>::from(term > 0),
-                        result as *mut $real,
-                        n,
-                    )
-                };
-            }
-            // SAFETY: this part lies within the matrices that the caller vouches for.
-            check(unsafe { if real == DType::F64 { gemm!(cublasDgemm_v2, f64) } else { gemm!(cublasSgemm_v2, f32) } })?;
+            let (beta, [pa, pb]) = (u8::from(term > 0), [a_pitch, b_pitch]);
+            // SAFETY: this part lies within the matrices that the caller vouches for. cuBLAS is column-major, and so
+            // sees each matrix transposed: c' = b' a'.
+            check(unsafe {
+                match real {
+                    DType::F64 => double(handle, b_t, a_t, n, m, k, &1.0, left, pb, right, pa, &beta.into(), result, n),
+                    _ => single(handle, b_t, a_t, n, m, k, &1.0, left, pb, right, pa, &beta.into(), result, n),
+                }
+            })?;
         }
         Ok(())
     }
@@ -89,16 +112,16 @@ impl Drop for Blas {
     fn drop(&mut self) {
         if self.context.may_free() {
             // SAFETY: the handle is live, and this is its one owner.
-            unsafe { sys::cublasDestroy_v2(self.handle.0) };
+            unsafe { (self.functions.destroy)(self.handle.0) };
         }
     }
 }
 
 fn check(status: Status) -> Result<()> {
     let kind = match status {
-        Status::CUBLAS_STATUS_SUCCESS => return Ok(()),
-        Status::CUBLAS_STATUS_ALLOC_FAILED => ErrorKind::OutOfMemory,
+        SUCCESS => return Ok(()),
+        ALLOC_FAILED => ErrorKind::OutOfMemory,
         _ => ErrorKind::Device,
     };
-    Err(Error::new(kind, format!("cuBLAS failed: {status:?}")))
+    Err(Error::new(kind, format!("cuBLAS failed with status {status}")))
 }

@@ -6,6 +6,8 @@ use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+const MAJORS: [u32; 2] = [13, 12];
+
 pub(super) const USE_CUDA_12: &str =
     "use CUDA 12's libraries: `pip install nvidia-cuda-nvrtc-cu12 nvidia-cublas-cu12`, and remove CUDA 13's";
 
@@ -30,15 +32,51 @@ pub(super) fn nvrtc() -> Result<()> {
     })
 }
 
-pub(super) fn cublas() -> Result<()> {
+/// cuBLAS works only with the cuBLASLt of its own version, and a process has one of that name. So this takes the cuBLAS
+/// that lies beside that one.
+pub(super) fn cublas() -> Result<&'static Library> {
     static FOUND: OnceLock<Option<&Library>> = OnceLock::new();
-    let found = FOUND.get_or_init(|| find("cublas", "cublasLt", None));
-    with_function(*found, "cublasSetWorkspace_v2").ok_or_else(|| {
-        Error::device("cuBLAS was not found, or is too old").help(
-            "`pip install nvidia-cublas` (`nvidia-cublas-cu12` with a driver for CUDA 12) in the active Python \
-             environment, or set CUDA_PATH",
-        )
-    })
+    let beside = |major| {
+        load(&folder_of(load(format!("libcublasLt.so.{major}").as_ref())?)?.join(format!("libcublas.so.{major}")))
+    };
+    let found = FOUND.get_or_init(|| MAJORS.into_iter().find_map(beside).or_else(|| find("cublas", "cublasLt", None)));
+    let help = "`pip install nvidia-cublas` (`nvidia-cublas-cu12` with a driver for CUDA 12) in the active Python \
+                environment, or set CUDA_PATH";
+    let library = found.ok_or_else(|| Error::device("cuBLAS was not found").help(help))?;
+    match ["cublasGetProperty", "cublasLtGetProperty"].map(|function| version(library, function)) {
+        [Some(own), Some(lt)] if own != lt => Err(Error::device(format!("cuBLAS {own} has found cuBLASLt {lt}"))
+            .help("the two must come from one folder: look for another copy on LD_LIBRARY_PATH")),
+        _ => Ok(library),
+    }
+}
+
+/// Such as `13.0.2`, if the library or one that it needs has this function.
+fn version(library: &Library, function: &str) -> Option<String> {
+    // SAFETY: both libraries' functions have this signature.
+    let property = unsafe { library.get::<extern "C" fn(u32, &mut i32) -> u32>(function) }.ok()?;
+    let part = |kind: u32| {
+        let mut number = 0;
+        property(kind, &mut number);
+        number.to_string()
+    };
+    Some([0, 1, 2].map(part).join("."))
+}
+
+#[cfg(unix)]
+fn folder_of(cublas_lt: &Library) -> Option<PathBuf> {
+    use std::os::unix::ffi::OsStrExt;
+    // SAFETY: the symbol is only located, and the name that `dladdr` gives lives as long as its library.
+    let file = unsafe {
+        let (symbol, mut place) =
+            (*cublas_lt.get::<*const libc::c_void>("cublasLtGetProperty").ok()?, std::mem::zeroed());
+        (libc::dladdr(symbol, &mut place) != 0).then(|| std::ffi::CStr::from_ptr(place.dli_fname))?
+    };
+    Some(Path::new(std::ffi::OsStr::from_bytes(file.to_bytes())).parent()?.to_owned())
+}
+
+#[cfg(not(unix))]
+fn folder_of(_: &Library) -> Option<PathBuf> {
+    None
 }
 
 /// Checks for the youngest function that we call. cudarc accepts libraries as old as CUDA 9, and would panic later.
@@ -47,10 +85,10 @@ fn with_function(library: Option<&Library>, name: &str) -> Option<()> {
     unsafe { library?.get::<extern "C" fn()>(name) }.ok().map(drop)
 }
 
-/// Loads a library for good. cudarc asks for it by name, and so gets the copy that is loaded.
+/// Loads a library for good. cudarc asks for NVRTC by name, and so gets the copy that is loaded.
 fn find(name: &str, companion: &str, chosen: Option<PathBuf>) -> Option<&'static Library> {
     let from = |folder: &Path| {
-        ["13", "12"].into_iter().find_map(|major| {
+        MAJORS.into_iter().find_map(|major| {
             let path = folder.join(format!("lib{name}.so.{major}"));
             // It opens its companion by name too, and a wheel's folder is not on the loader's path.
             let prefix = format!("lib{companion}.so.{major}");

@@ -85,7 +85,7 @@ impl Cuda {
         }
         let context = Context::open(ordinal)?;
         nvrtc::nearest_architecture(context.arch)?;
-        libraries::cublas()?;
+        blas::Functions::find()?;
         let (pool, life) = (Pool::new(context.clone()), Arc::new(()));
         let key = pool.allocate(size_of::<[u32; 2]>())?;
         let device =

@@ -27,8 +27,10 @@ impl Image {
         format!("// cubin: {} bytes\n{log}{}", self.cubin.len(), self.ptx)
     }
 
+    /// A stack frame that the PTX does not ask for is ptxas's own, even if it counts no spill.
     fn spills(&self) -> bool {
-        self.log.lines().any(|line| line.contains(" bytes spill stores") && !line.contains(" 0 bytes spill stores"))
+        let has = |what: &str| self.log.contains(what) && !self.log.contains(&format!(" 0{what}"));
+        has(" bytes spill stores") || has(" bytes stack frame") && !self.ptx.contains(".local")
     }
 }
 

@@ -128,6 +128,7 @@ fn a_card_that_cannot_be_used_is_explained() {
     let cases = [
         ("GPU_SIM_DRIVER_VERSION", "11080", "too old: it supports CUDA 11.8"),
         ("GPU_SIM_DRIVER_VERSION", "12040", "too old for NVRTC 13.0"),
+        ("GPU_SIM_CUBLASLT_VERSION", "13012", "cuBLAS 13.0.0 has found cuBLASLt 13.1.2"),
         ("GPU_SIM_ARCH", "70", "cannot compile for compute capability 7.0"),
         ("GPU_SIM_MEMORY", "1M", "out of memory"),
     ];

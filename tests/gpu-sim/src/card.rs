@@ -14,6 +14,7 @@ pub struct Card {
     /// Compute capability, as in `sm_90`.
     pub arch: u32,
     pub driver_version: u32,
+    pub blas_lt_version: u32,
     pub memory: usize,
     pub check_races: bool,
 }
@@ -21,6 +22,7 @@ pub struct Card {
 pub static CARD: LazyLock<Card> = LazyLock::new(|| Card {
     arch: setting("GPU_SIM_ARCH", 90, |text| text.trim_start_matches("sm_").replace('.', "").parse().ok()),
     driver_version: setting("GPU_SIM_DRIVER_VERSION", 13000, |text| text.parse().ok()),
+    blas_lt_version: setting("GPU_SIM_CUBLASLT_VERSION", 13000, |text| text.parse().ok()),
     memory: setting("GPU_SIM_MEMORY", 16 << 30, parse_bytes),
     check_races: setting("GPU_SIM_RACES", true, |text| text.parse::<u8>().ok().map(|number| number != 0)),
 });

@@ -7,6 +7,7 @@ use super::memory::check_host;
 use super::state::current;
 use super::stream::{LEGACY, is_legacy, submit};
 use super::{Handle, Out, export};
+use crate::card::CARD;
 use crate::error::{Code, Error, Result, ensure};
 use crate::ledger;
 use crate::memory::heap;
@@ -39,7 +40,20 @@ extern "C" fn cublasGetStatusString(status: u32) -> *const c_char {
     text.as_ptr()
 }
 
+/// The major version, the minor one, or the patch level.
+fn version_part(version: u32, kind: u32) -> u32 {
+    [version / 1000, version / 10 % 100, version % 10][kind.min(2) as usize]
+}
+
 export! { blas_status;
+    fn cublasGetProperty(kind: u32, value: Out<u32>) {
+        value.set(version_part(13000, kind))
+    }
+
+    fn cublasLtGetProperty(kind: u32, value: Out<u32>) {
+        value.set(version_part(CARD.blas_lt_version, kind))
+    }
+
     fn cublasCreate_v2(handle: Out<Handle>) {
         let context = &mut current()?.context;
         context.check_unsafe_call("creating a handle, which allocates,")?;
