@@ -68,6 +68,13 @@ pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values,
 pub use graph::{Batch, Graph, Loader, Sample, Sampler};
 pub use runtime::{Device, Element, Inputs, Mode, Names, Plan, Profile, Program, Pullback, Span, State, Tensor, Vjp};
 
+/// The cubin and the PTX of a handwritten kernel, for the benchmarks' baselines. Not part of the API.
+#[cfg(all(feature = "testing", feature = "cuda"))]
+#[doc(hidden)]
+pub fn compile_cuda(source: &str, arch: u32) -> Result<(Vec<u8>, String)> {
+    backend::cuda::nvrtc::compile(source, arch).map(|image| (image.cubin, image.ptx))
+}
+
 /// Runs the manual's examples.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

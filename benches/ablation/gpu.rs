@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use cudarc::driver::sys::{CUdevice_attribute as Attribute, CUevent_flags};
 use cudarc::driver::{CudaContext, CudaModule, CudaSlice, CudaStream, DevicePtr, DeviceRepr};
 use cudarc::driver::{LaunchConfig, PushKernelArg, result};
+use cudarc::nvrtc::Ptx;
 use std::sync::Arc;
 use std::time::Duration;
 use sunstar::Device;
@@ -88,7 +89,12 @@ impl Machine for Gpu {
     }
 
     fn compile(&self, source: &str) -> Outcome<Self::Module> {
-        Ok(self.stream.context().load_module(cudarc::nvrtc::compile_ptx(source)?)?)
+        // A driver that is older than NVRTC refuses its PTX, and the simulator takes nothing else.
+        let context = self.stream.context();
+        let (major, minor) = context.compute_capability()?;
+        let (cubin, ptx) = sunstar::compile_cuda(source, (10 * major + minor) as u32)?;
+        let takes_ptx = cubin.is_empty() || self.probe.is_some();
+        Ok(context.load_module(if takes_ptx { Ptx::from_src(ptx) } else { Ptx::from_binary(cubin) })?)
     }
 
     unsafe fn launch(&self, module: &Self::Module, kernel: &str, threads: usize, tables: &[u64]) -> Outcome {

@@ -17,6 +17,7 @@ use clap::Parser;
 use machine::Machine;
 use report::Report;
 use std::path::PathBuf;
+use sum::Sum;
 use sunstar::data::Reader;
 use sunstar::{Device, Graph};
 
@@ -37,6 +38,9 @@ struct Options {
     #[arg(long, num_args = 0.., value_delimiter = ',', default_value = "16,64,256")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     layer_widths: Vec<u16>,
+    /// Leave out the other ways to sum
+    #[arg(long)]
+    sunstar_only: bool,
     /// Use the CPU even if there is a GPU
     #[arg(long)]
     cpu: bool,
@@ -81,7 +85,13 @@ fn run(machine: &impl Machine, mut options: Options) -> Outcome {
     }
     let measure = |name: &str, edges: Edges| -> Outcome {
         report.graph(name, &edges);
-        options.widths.iter().try_for_each(|&width| sum::compare(machine, &report, &edges, width.into()))?;
+        for &width in &options.widths {
+            let sum = Sum::new(&report, &edges, width.into());
+            if !options.sunstar_only {
+                sum.handwritten(machine)?;
+            }
+            sum.generated(machine)?;
+        }
         options.layer_widths.iter().try_for_each(|&width| layers::compare(machine, &report, &edges, width.into()))
     };
     for path in &options.graphs {

@@ -20,67 +20,87 @@ fn problem(edges: &Edges, width: usize) -> [Vec<f32>; 2] {
     [rows, sums].map(|rows| rows.iter().flat_map(|[a, b]| columns.iter().map(move |c| (a + b * c) as f32)).collect())
 }
 
-pub fn compare(machine: &impl Machine, report: &Report, edges: &Edges, width: usize) -> Outcome {
-    let [features, expected] = problem(edges, width);
-    let finish = |variant: &str, cost: Cost, found: Vec<f32>| -> Outcome {
-        if found != expected {
-            return Err(format!("{variant}: the sum of width {width} is wrong").into());
-        }
-        report.row(edges, ("sum", width, 1), variant, &cost);
-        Ok(())
-    };
-    let (src, dst) = (machine.upload(&edges.src)?, machine.upload(&edges.dst)?);
-    let (x, y) = (machine.upload(&features)?, machine.zeros(features.len())?);
-    let [src_at, dst_at, x_at, y_at] = [&src, &dst, &x, &y].map(|buffer| machine.address(buffer));
+pub struct Sum<'a> {
+    report: &'a Report,
+    edges: &'a Edges,
+    width: usize,
+    features: Vec<f32>,
+    expected: Vec<f32>,
+}
 
-    let module = machine.compile(&baseline(1, width))?;
-    let tables = [edges.src.len() as u64, src_at, dst_at, x_at, 0, 0, 0, y_at, 0, 0, 0, 0, 0, 0, 0, 0];
-    let cost = machine.measure(|| {
-        machine.clear(&y)?;
-        // SAFETY: this kernel uses only the edges, `x` and `y`, which have a row for each vertex.
-        unsafe { machine.launch(&module, "sum", edges.src.len() * width, &tables) }
-    })?;
-    finish("edge-parallel", cost, machine.download(&y)?)?;
-
-    if let Some(resident) = machine.resident_blocks() {
-        let (group, source) = (BLOCK.min(1 << width.ilog2()), include_str!("../../kernels/vertex_parallel.cu"));
-        let module = machine
-            .compile(&format!("#define WIDTH {width}\n#define GROUP {group}\n#define BLOCK {BLOCK}\n{source}"))?;
-        let mut offsets = vec![0];
-        edges.degrees.iter().for_each(|degree| offsets.push(offsets[offsets.len() - 1] + degree));
-        let mut order: Vec<u32> = (0..edges.vertices as u32).collect();
-        order.sort_by_key(|&vertex| std::cmp::Reverse(edges.degrees[vertex as usize]));
-        let (offsets, order, counter) = (machine.upload(&offsets)?, machine.upload(&order)?, machine.zeros(1)?);
-        let [offsets_at, order_at, counter_at] = [&offsets, &order, &counter].map(|buffer| machine.address(buffer));
-        let (tables, threads) =
-            ([edges.vertices as u64, offsets_at, src_at, order_at, x_at, y_at, counter_at], edges.vertices * group);
-        for (variant, kernel, threads) in [
-            ("groups of 256", "fixed", edges.vertices * BLOCK),
-            ("adaptive groups", "adaptive", threads),
-            ("sorted, atomic counter", "sorted_atomic", threads.min(resident * BLOCK)),
-            ("sorted, dynamic blocks", "sorted_dynamic", threads),
-        ] {
-            // Or a kernel that did nothing would pass on the last one's result.
-            machine.clear(&y)?;
-            let cost = machine.measure(|| {
-                if kernel == "sorted_atomic" {
-                    machine.clear(&counter)?;
-                }
-                // SAFETY: the tables describe one graph, and `fixed` gets exactly a block for each vertex.
-                unsafe { machine.launch(&module, kernel, threads, &tables) }
-            })?;
-            finish(variant, cost, machine.download(&y)?)?;
-        }
+impl<'a> Sum<'a> {
+    pub fn new(report: &'a Report, edges: &'a Edges, width: usize) -> Self {
+        let [features, expected] = problem(edges, width);
+        Self { report, edges, width, features, expected }
     }
 
-    let program = Program::trace(|t| {
-        let vertices = t.vertices("vertices");
-        let x = vertices.input("x", [width]);
-        t.output("y", t.edges("graph", vertices, vertices).update(|v| v.in_neighbors().map(|u| u.get(x)).sum()));
-    })?;
-    let x = Tensor::new(machine.device(), [edges.vertices, width], &features)?;
-    let (state, inputs) =
-        (program.init(machine.device(), 0)?, Inputs::new().graph("graph", &edges.graph).tensor("x", &x));
-    let (cost, y) = machine.measure_ours(|| program.run(&state, &inputs, "y"))?;
-    finish("sunstar", cost, y.to_vec()?)
+    pub fn handwritten(&self, machine: &impl Machine) -> Outcome {
+        let &Self { edges, width, ref features, .. } = self;
+        let (src, dst) = (machine.upload(&edges.src)?, machine.upload(&edges.dst)?);
+        let (x, y) = (machine.upload(features)?, machine.zeros(features.len())?);
+        let [src_at, dst_at, x_at, y_at] = [&src, &dst, &x, &y].map(|buffer| machine.address(buffer));
+
+        let module = machine.compile(&baseline(1, width))?;
+        let tables = [edges.src.len() as u64, src_at, dst_at, x_at, 0, 0, 0, y_at, 0, 0, 0, 0, 0, 0, 0, 0];
+        let cost = machine.measure(|| {
+            machine.clear(&y)?;
+            // SAFETY: this kernel uses only the edges, `x` and `y`, which have a row for each vertex.
+            unsafe { machine.launch(&module, "sum", edges.src.len() * width, &tables) }
+        })?;
+        self.finish("edge-parallel", cost, machine.download(&y)?)?;
+
+        if let Some(resident) = machine.resident_blocks() {
+            let (group, source) = (BLOCK.min(1 << width.ilog2()), include_str!("../../kernels/vertex_parallel.cu"));
+            let module = machine
+                .compile(&format!("#define WIDTH {width}\n#define GROUP {group}\n#define BLOCK {BLOCK}\n{source}"))?;
+            let mut offsets = vec![0];
+            edges.degrees.iter().for_each(|degree| offsets.push(offsets[offsets.len() - 1] + degree));
+            let mut order: Vec<u32> = (0..edges.vertices as u32).collect();
+            order.sort_by_key(|&vertex| std::cmp::Reverse(edges.degrees[vertex as usize]));
+            let (offsets, order, counter) = (machine.upload(&offsets)?, machine.upload(&order)?, machine.zeros(1)?);
+            let [offsets_at, order_at, counter_at] = [&offsets, &order, &counter].map(|buffer| machine.address(buffer));
+            let (tables, threads) =
+                ([edges.vertices as u64, offsets_at, src_at, order_at, x_at, y_at, counter_at], edges.vertices * group);
+            for (variant, kernel, threads) in [
+                ("groups of 256", "fixed", edges.vertices * BLOCK),
+                ("adaptive groups", "adaptive", threads),
+                ("sorted, atomic counter", "sorted_atomic", threads.min(resident * BLOCK)),
+                ("sorted, dynamic blocks", "sorted_dynamic", threads),
+            ] {
+                // Or a kernel that did nothing would pass on the last one's result.
+                machine.clear(&y)?;
+                let cost = machine.measure(|| {
+                    if kernel == "sorted_atomic" {
+                        machine.clear(&counter)?;
+                    }
+                    // SAFETY: the tables describe one graph, and `fixed` gets exactly a block for each vertex.
+                    unsafe { machine.launch(&module, kernel, threads, &tables) }
+                })?;
+                self.finish(variant, cost, machine.download(&y)?)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn generated(&self, machine: &impl Machine) -> Outcome {
+        let &Self { edges, width, ref features, .. } = self;
+        let program = Program::trace(|t| {
+            let vertices = t.vertices("vertices");
+            let x = vertices.input("x", [width]);
+            t.output("y", t.edges("graph", vertices, vertices).update(|v| v.in_neighbors().map(|u| u.get(x)).sum()));
+        })?;
+        let x = Tensor::new(machine.device(), [edges.vertices, width], features)?;
+        let (state, inputs) =
+            (program.init(machine.device(), 0)?, Inputs::new().graph("graph", &edges.graph).tensor("x", &x));
+        let (cost, y) = machine.measure_ours(|| program.run(&state, &inputs, "y"))?;
+        self.finish("sunstar", cost, y.to_vec()?)
+    }
+
+    fn finish(&self, variant: &str, cost: Cost, found: Vec<f32>) -> Outcome {
+        if found != self.expected {
+            return Err(format!("{variant}: the sum of width {} is wrong", self.width).into());
+        }
+        self.report.row(self.edges, ("sum", self.width, 1), variant, &cost);
+        Ok(())
+    }
 }

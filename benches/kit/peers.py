@@ -1,11 +1,11 @@
-"""Makes the kit's large graph, and times PyG and cuSPARSE on it. Prints JSON."""
+"""Times one process's worth of PyG and cuSPARSE. Prints each figure as a line of JSON, as soon as it is known."""
 
 import argparse
 import json
 import statistics
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,28 +13,103 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn, utils
+from work import EPOCHS, SUM_WIDTHS, TIMED, WARM_UP, Epoch
 
-FEATURES, CLASSES = 64, 16
-WARM_UP, TIMED = 3, 10
+ATTENTION = {"gat": nn.GATConv, "gatv2": nn.GATv2Conv, "transformer": nn.TransformerConv}
 
 
-def write_graph(path: Path, vertices: int, edges: int) -> None:
-    """An undirected power-law graph with no duplicates or loops, and random data."""
-    rng = np.random.default_rng(0)
-    picks = (rng.random((2, edges // 2)) ** 3 * vertices).astype(np.int64)
-    u, v = rng.permutation(vertices)[picks[:, picks[0] != picks[1]]]
-    keys = np.sort(np.concatenate([u * vertices + v, v * vertices + u]))
-    dst, src = np.divmod(keys[np.diff(keys, prepend=-1) != 0], vertices)
-    split = rng.integers(4, size=vertices)
-    np.savez(
-        path,
-        edge_index=np.stack([src, dst]),
-        x=rng.standard_normal((vertices, FEATURES), dtype=np.float32),
-        y=rng.integers(CLASSES, size=vertices),
-        train_mask=split < 2,
-        val_mask=split == 2,
-        test_mask=split == 3,
-    )
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
+    parser.add_argument("--sums", type=Path, help="time cuSPARSE's sums on this graph")
+    parser.add_argument("--epoch", nargs=2, action="append", default=[], metavar=("NAME", "GRAPH"))
+    parser.add_argument("--compile", action="store_true", help="pass the models through torch.compile")
+    args = parser.parse_args()
+    if args.sums:
+        edges, x, _ = load(args.sums, args.device)
+        matrix = adjacency(edges, x.new_ones(edges.shape[1]), len(x))
+        for width in SUM_WIDTHS:
+            product = partial(torch.mm, matrix, torch.rand(len(x), width, device=args.device))
+            tell(f"sum {width}, cuSPARSE, ms", median(event_ms if args.device == "cuda" else wall_ms, product))
+    for name, path in args.epoch:
+        epoch = next(epoch for epoch in EPOCHS if epoch.name == name)
+        edges, x, targets = load(Path(path), args.device)
+        forms = graph_forms(epoch.model, edges, len(x))[: 1 if args.compile else None]
+        fastest = min(epoch_ms(epoch, graph, x, targets, args.compile) for graph in forms)
+        tell(f"{name}, {'compiled PyG' if args.compile else 'PyG'}, ms", fastest)
+
+
+def tell(name: str, figure: float) -> None:
+    print(json.dumps({name: figure}), flush=True)
+
+
+@cache
+def load(path: Path, device: str) -> tuple[Tensor, Tensor, Tensor]:
+    with np.load(path) as file:
+        edges, x, y, mask = (torch.from_numpy(file[key]).to(device) for key in ("edge_index", "x", "y", "train_mask"))
+    return edges, x, y.masked_fill(~mask, -100)
+
+
+def graph_forms(model: str, edges: Tensor, vertices: int) -> list[tuple[Tensor, ...]]:
+    """The ways in which PyG's layer takes a graph, sorted, and with loops and GCN's scale made beforehand."""
+    if model in ("gcn", "gat", "gatv2"):
+        edges = utils.add_self_loops(edges, num_nodes=vertices)[0]
+    edges = utils.sort_edge_index(edges, num_nodes=vertices, sort_by_row=False)
+    if model == "gcn":
+        weights = utils.degree(edges[1], vertices).rsqrt()[edges].prod(0)
+        return [(edges, weights), (adjacency(edges, weights, vertices),)]
+    if model == "sage":
+        return [(edges,), (adjacency(edges, torch.ones_like(edges[0], dtype=torch.float), vertices),)]
+    return [(edges,)]
+
+
+def adjacency(edges: Tensor, weights: Tensor, vertices: int) -> Tensor:
+    """CSR with a row for each destination, and 32-bit indices as Sunstar has."""
+    size = (vertices, vertices)
+    csr = torch.sparse_coo_tensor(edges.flip(0), weights, size).to_sparse_csr()
+    return torch.sparse_csr_tensor(csr.crow_indices().int(), csr.col_indices().int(), csr.values(), size)
+
+
+def layer(epoch: Epoch, inputs: int, width: int, heads: int) -> torch.nn.Module:
+    if epoch.model in ATTENTION:
+        loops = {} if epoch.model == "transformer" else {"add_self_loops": False}
+        return ATTENTION[epoch.model](inputs, width, heads=heads, dropout=epoch.dropout, **loops)
+    if epoch.model == "edgeconv":
+        dense = torch.nn.Linear
+        return nn.EdgeConv(
+            torch.nn.Sequential(dense(2 * inputs, epoch.hidden), torch.nn.ReLU(), dense(epoch.hidden, width))
+        )
+    return nn.GCNConv(inputs, width, normalize=False) if epoch.model == "gcn" else nn.SAGEConv(inputs, width)
+
+
+def epoch_ms(epoch: Epoch, graph: tuple[Tensor, ...], x: Tensor, targets: Tensor, compiles: bool) -> float:
+    """The step that `sunstar train` takes."""
+    first = layer(epoch, x.shape[1], epoch.hidden, epoch.heads)
+    last = layer(epoch, epoch.hidden * epoch.heads, int(targets.max()) + 1, 1)
+    weights = torch.nn.ModuleList([first, last]).to(x.device).parameters()
+    optimizer = torch.optim.Adam(weights, lr=0.01, weight_decay=5e-4, fused=True)
+    activation = functional.elu if epoch.model in ATTENTION else functional.relu
+
+    def loss_of(x: Tensor) -> Tensor:
+        hidden = activation(first(functional.dropout(x, epoch.dropout), *graph))
+        logits = last(functional.dropout(hidden, epoch.dropout), *graph)
+        # PyTorch's own mean runs in one block, and would take longer than the layers.
+        return functional.cross_entropy(logits, targets, reduction="none").sum() / count
+
+    count, forward = int((targets >= 0).sum()), torch.compile(loss_of, dynamic=False) if compiles else loss_of
+
+    def step() -> float:
+        optimizer.zero_grad()
+        loss = forward(x)
+        torch.autograd.backward(loss)
+        optimizer.step()
+        return float(loss.item())  # This waits for the whole step.
+
+    return median(wall_ms, step)
+
+
+def median(clock: Callable[[Callable[[], object]], float], work: Callable[[], object]) -> float:
+    return statistics.median([clock(work) for _ in range(WARM_UP + TIMED)][WARM_UP:])
 
 
 def wall_ms(work: Callable[[], object]) -> float:
@@ -44,79 +119,12 @@ def wall_ms(work: Callable[[], object]) -> float:
 
 
 def event_ms(work: Callable[[], object]) -> float:
-    event = partial(torch.cuda.Event, enable_timing=True)
-    start, end = event(), event()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
     work()
     end.record()
     end.synchronize()
     return float(start.elapsed_time(end))
-
-
-def median(run: Callable[[], float]) -> float:
-    return statistics.median([run() for _ in range(WARM_UP + TIMED)][WARM_UP:])
-
-
-def adjacency(edges: Tensor, weights: Tensor, vertices: int) -> Tensor:
-    """CSR with a row for each destination, and 32-bit indices as Sunstar has."""
-    size = (vertices, vertices)
-    csr = torch.sparse_coo_tensor(edges.flip(0), weights, size).to_sparse_csr()
-    offsets, columns = csr.crow_indices().int(), csr.col_indices().int()
-    return torch.sparse_csr_tensor(offsets, columns, csr.values(), size)
-
-
-def epoch_ms(model: str, graph: Tensor, x: Tensor, targets: Tensor) -> float:
-    """As `sunstar train --dropout 0`, with loops and GCN's scale already in `graph`."""
-    if model == "gcn":
-        first = nn.GCNConv(FEATURES, 64, normalize=False)
-        last = nn.GCNConv(64, CLASSES, normalize=False)
-    else:
-        first = nn.GATConv(FEATURES, 8, heads=8, add_self_loops=False)
-        last = nn.GATConv(64, CLASSES, add_self_loops=False)
-    activation = functional.relu if model == "gcn" else functional.elu
-    weights = torch.nn.ModuleList([first, last]).to(x.device).parameters()
-    optimizer = torch.optim.Adam(weights, lr=0.01, weight_decay=5e-4, fused=True)
-
-    def epoch() -> float:
-        optimizer.zero_grad()
-        logits = last(activation(first(x, graph)), graph)
-        loss = functional.cross_entropy(logits, targets)
-        torch.autograd.backward(loss)
-        optimizer.step()
-        return float(loss.item())  # This waits for the whole step.
-
-    return median(partial(wall_ms, epoch))
-
-
-def measure(path: Path, device: str, widths: list[int]) -> dict[str, float]:
-    with np.load(path) as file:
-        edges, x, y, mask = (torch.from_numpy(file[key]).to(device) for key in ("edge_index", "x", "y", "train_mask"))
-    vertices, targets = len(x), y.masked_fill(~mask, -100)
-    matrix = adjacency(edges, x.new_ones(edges.shape[1]), vertices)
-    clock = event_ms if device == "cuda" else wall_ms
-    times = {}
-    for width in widths:
-        product = partial(torch.mm, matrix, torch.rand(vertices, width, device=device))
-        times[f"sum {width}"] = median(partial(clock, product))
-    looped = utils.add_self_loops(edges, num_nodes=vertices)[0]
-    looped = utils.sort_edge_index(looped, num_nodes=vertices, sort_by_row=False)
-    scale = utils.degree(looped[1], vertices).rsqrt()
-    # Each model gets the form of graph that is PyG's usual fast one for it.
-    scaled = adjacency(looped, scale[looped[0]] * scale[looped[1]], vertices)
-    times["gcn"] = epoch_ms("gcn", scaled, x, targets)
-    times["gat"] = epoch_ms("gat", looped, x, targets)
-    return times
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("graph", type=Path, help="the .npz file to write")
-    parser.add_argument("--size", type=int, nargs=2, required=True)
-    parser.add_argument("--widths", type=int, nargs="+", required=True)
-    parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
-    args = parser.parse_args()
-    write_graph(args.graph, *args.size)
-    print(json.dumps(measure(args.graph, args.device, args.widths)))
 
 
 if __name__ == "__main__":

@@ -1,214 +1,208 @@
 """Tests and times Sunstar on this machine's GPU, in under 8 minutes.
 
-Run it with the Python that has PyTorch and PyG. It writes report.md, and fails if a
-stage failed or could not run. A missed goal is reported, and is not a failure.
+Run it with the Python that has PyTorch and PyG. It fails if a step failed or could not run. A missed goal is reported,
+and is not a failure.
 """
 
 import argparse
 import json
 import os
-import shlex
+import re
 import shutil
-import signal
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from goals import summarise
+from steps import Figures, Runner, Step
+from work import EPOCHS, SUM_GRAPH, SUM_WIDTHS, TIMED, WARM_UP, Epoch
+
 KIT = Path(__file__).resolve().parent
-SECONDS = 465
-SUM_WIDTHS = [64, 128, 256]
-# Epochs that are not timed: Sunstar records its steps during them.
-WARM_UP = 8
-
-
-@dataclass
-class Stage:
-    name: str
-    command: list[str]
-    outcome: str
-    seconds: float = 0.0
-    out: str = ""
-    err: str = ""
-
-    @property
-    def passed(self) -> bool:
-        return self.outcome == "passed"
-
-
-class Runner:
-    """Runs stages, each within its own limit and all within the kit's."""
-
-    def __init__(self, scratch: Path) -> None:
-        self.began = time.monotonic()
-        self.stages: list[Stage] = []
-        wheels = [lib for at in sys.path for lib in Path(at).glob("nvidia/*/lib")]
-        path = [os.environ.get("LD_LIBRARY_PATH", ""), *map(str, wheels)]
-        self.environment = os.environ | {
-            "LD_LIBRARY_PATH": os.pathsep.join(filter(None, path)),
-            "SUNSTAR_CACHE": os.environ.get("SUNSTAR_CACHE", str(scratch)),
-        }
-
-    def run(self, name: str, limit: float, command: list[str]) -> Stage:
-        stage, began = Stage(name, command, "not run: out of time"), time.monotonic()
-        self.stages.append(stage)
-        limit = min(limit, self.began + SECONDS - began)
-        if not shutil.which(command[0]):
-            stage.outcome = f"not run: there is no {Path(command[0]).name}"
-        elif limit > 0:
-            with subprocess.Popen(
-                command,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                env=None if command[0] == sys.executable else self.environment,
-                errors="replace",
-                start_new_session=True,
-            ) as child:
-                try:
-                    stage.out, stage.err = child.communicate(timeout=limit)
-                    code = child.returncode
-                    stage.outcome = f"FAILED with status {code}" if code else "passed"
-                except (subprocess.TimeoutExpired, KeyboardInterrupt) as reason:
-                    os.killpg(child.pid, signal.SIGKILL)
-                    if isinstance(reason, KeyboardInterrupt):
-                        raise
-                    stage.out, stage.err = child.communicate()
-                    stage.outcome = "FAILED to end in time"
-        stage.seconds = time.monotonic() - began
-        print(f"{name}: {stage.outcome}\n", end="", flush=True)  # One write a line.
-        return stage
-
-
-def program(name: str, flags: str, *paths: Path) -> list[str]:
-    return [str(KIT / "bin" / name), *map(str, paths), *flags.split()]
-
-
-def run_tests(runner: Runner, names: list[str], limit: float) -> None:
-    def run_one(name: str) -> None:
-        # What is captured would be lost if the stage ran out of time.
-        command = program(name, "cuda --ignored --skip simulated --nocapture")
-        stage = runner.run(f"tests: {name}", limit, command)
-        if stage.passed and "ok. 0 passed" in stage.out:
-            stage.outcome = "FAILED to find a test"
-
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(run_one, names))
-
-
-def run_sanitizers(runner: Runner) -> None:
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    sanitizer = shutil.which("compute-sanitizer") or toolkit / "bin/compute-sanitizer"
-    subset = {
-        "GAT": program("sunstar", "train --device cuda --model gat --epochs 3"),
-        "ablation": program("ablation", "--generate 500 8000 --widths 1,6,100 --layer-widths 48"),
-    }
-    with ThreadPoolExecutor() as pool:
-        for tool in ("memcheck", "racecheck"):
-            for name, command in subset.items():
-                checker = [str(sanitizer), "--tool", tool, "--error-exitcode", "9"]
-                pool.submit(runner.run, f"{tool}: {name}", 45, checker + command)
-
-
-def our_rows(table: str) -> dict[str, tuple[float, float]]:
-    """Sunstar's milliseconds and percentage of copy bandwidth, by task and width."""
-    rows = [line.strip("| ").split(" | ") for line in table.splitlines()]
-    ours = [row for row in rows if row[2:3] == ["sunstar"]]
-    return {f"{row[0]} {row[1]}": (float(row[3]), float(row[4][:-1])) for row in ours}
-
-
-def goals(ablation: Stage, epochs: dict[str, Stage], peers: Stage) -> list[str]:
-    lines = ["| goal | measured | verdict |", "|---|---|---|"]
-    theirs = json.loads(peers.out.splitlines()[-1]) if peers.passed else {}
-
-    def judge(goal: str, measured: str, is_met: bool) -> None:
-        lines.append(f"| {goal} | {measured} | {'met' if is_met else 'MISSED'} |")
-
-    for task, (ms, share) in our_rows(ablation.out).items():
-        judge(f"{task} at 70% of copy bandwidth", f"{share:.0f}%", share >= 70)
-        if task in theirs:
-            measured = f"{ms:.3f} ms against {theirs[task]:.3f}"
-            judge(f"{task} as fast as cuSPARSE", measured, ms <= theirs[task])
-    for model, stage in epochs.items():
-        if stage.passed and model in theirs:
-            ms = statistics.median(json.loads(stage.out)["epoch_ms"][WARM_UP:])
-            ratio = theirs[model] / ms
-            measured = f"{ms:.2f} ms against {theirs[model]:.2f}: {ratio:.1f} times"
-            if model == "gat":
-                judge("GAT epoch 5 times as fast as PyG's", measured, ratio >= 5)
-            else:
-                lines.append(f"| GCN epoch beside PyG's | {measured} | no goal |")
-    return lines
-
-
-def run_benchmarks(runner: Runner, scratch: Path, is_simulated: bool) -> list[str]:
-    """Returns the report's lines on speed."""
-    graph, widths = scratch / "large.npz", list(map(str, SUM_WIDTHS))
-    # A table of 64 features is then 256 MB, five times an H100's L2 cache.
-    size = ["300", "3000"] if is_simulated else ["1000000", "16000000"]
-    command = [sys.executable, str(KIT / "peers.py"), str(graph), "--size", *size]
-    command += ["--widths", *widths, "--device", "cpu" if is_simulated else "cuda"]
-    peers = runner.run("PyG and cuSPARSE", 90, command)
-
-    epochs = {}
-    for model, hidden in (("gcn", 64), ("gat", 8)):
-        flags = f"train --device cuda --model {model} --hidden {hidden} --dropout 0"
-        command = program("sunstar", f"{flags} --epochs {3 * WARM_UP} --json --data")
-        epochs[model] = runner.run(f"epochs: {model}", 30, [*command, str(graph)])
-    flags = f"--widths {','.join(widths)} --layer-widths 64,128"
-    large = runner.run("ablation: large", 90, program("ablation", flags, graph))
-
-    small = "--generate 300 3000" if is_simulated else "--generate 100000 3000000"
-    given = sorted((KIT / "graphs").glob("*"))
-    rest = runner.run("ablation: all widths", 150, program("ablation", small, *given))
-    if is_simulated:
-        verdicts = ["None is judged: nothing here is a time on a GPU."]
-    else:
-        verdicts = goals(large, epochs, peers)
-    return ["## Goals", "", *verdicts, "", "## Ablation", "", large.out, rest.out]
-
-
-def report(runner: Runner, heading: list[str], speed: list[str]) -> str:
-    lines = [*heading, "", "| stage | outcome | seconds |", "|---|---|--:|"]
-    lines += [f"| {s.name} | {s.outcome} | {s.seconds:.0f} |" for s in runner.stages]
-    lines += ["", *speed, "## Logs"]
-    for stage in runner.stages:
-        lines += ["", f"### {stage.name}", "", "```", f"$ {shlex.join(stage.command)}"]
-        is_shown = not stage.passed or stage.name.startswith(("tests", "doctor"))
-        logs = (stage.out, stage.err) if is_shown else ()
-        lines += [*(log[-6000:].strip() for log in logs if log), "```"]
-    return "\n".join(lines) + "\n"
+SECONDS, REHEARSAL_SECONDS = 470, 3600
+STAGES = ["tests", "sanitizers", "sweeps", "epochs", "peers", "kernels", "counters", "ablation", "compiled"]
+# What Nsight Compute reads for each kernel.
+COUNTERS = [
+    "gpu__time_duration.sum",
+    "dram__bytes.sum",
+    "dram__throughput.avg.pct_of_peak_sustained_elapsed",
+    "lts__throughput.avg.pct_of_peak_sustained_elapsed",
+    "lts__t_sector_hit_rate.pct",
+    "smsp__issue_active.avg.pct",
+    "sm__warps_active.avg.pct_of_peak_sustained_active",
+    "launch__registers_per_thread",
+]
 
 
 def main() -> int:
-    tests = (KIT / "tests.txt").read_text().split()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--report", type=Path, default=Path("report.md"))
-    parser.add_argument("--tests", nargs="*", choices=tests, default=tests)
+    parser.add_argument("out", type=Path, help="the folder for report.md, figures.json and log.txt")
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
+    parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="choose steps by their names")
     args = parser.parse_args()
-    args.report.write_text("The run did not end.\n")
+    args.out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        runner, speed = Runner(Path(scratch)), []
-        doctor = runner.run("doctor", 30, program("sunstar", "doctor --json"))
-        card = json.loads(doctor.out)["cuda"] if doctor.passed else {}
-        version = (KIT / "version.txt").read_text().strip()
-        heading = [f"# Sunstar {version}", "", card.get("detail", "It did not start.")]
-        is_simulated = "simulated" in heading[-1]
-        if is_simulated:
-            heading += ["", "**A rehearsal**, on small graphs, with PyG on the CPU."]
-        if card.get("works"):
-            # A rehearsal's benchmarks are short, and its kernels slow.
-            run_tests(runner, args.tests, 360 if is_simulated else 120)
-            run_sanitizers(runner)
-            speed = run_benchmarks(runner, Path(scratch), is_simulated)
-        elif doctor.passed:
-            doctor.outcome = "FAILED to use a GPU"
-    args.report.write_text(report(runner, heading, speed))
-    print(f"wrote {args.report}")
-    return 0 if all(stage.passed for stage in runner.stages) else 1
+        os.environ.setdefault("SUNSTAR_CACHE", scratch)
+        # Sunstar then uses PyTorch's own NVRTC and cuBLAS, wherever that Python is.
+        os.environ.setdefault("VIRTUAL_ENV", sys.prefix)
+        runner = Runner(args.out, SECONDS, partial(summarise, judges=True))
+        doctor = Step("doctor", 60, program("sunstar", "doctor --json"), must_print='"cuda":{[^}]*"works":true')
+        if runner.run(doctor).passed:
+            card = json.loads(doctor.output.splitlines()[-1])["cuda"]["detail"]
+            runner.heading = [f"# Sunstar {(KIT / 'version.txt').read_text().strip()}", "", card]
+            kit = Kit(runner, Path(scratch), args.only, is_rehearsal="simulated" in card)
+            for stage in STAGES:
+                if stage in args.stages:
+                    getattr(kit, stage)()
+            if len(runner.steps) == 1:
+                parser.error("no step of those stages has such a name")
+        runner.tell("\n".join(["", *runner.summary()]))
+    return 0 if all(step.passed for step in runner.steps) else 1
+
+
+def program(name: str, flags: str, *paths: Path) -> list[str]:
+    return [str(KIT / "bin" / name), *flags.split(), *map(str, paths)]
+
+
+def python(script: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-W", "ignore", str(KIT / script), *map(str, arguments)]
+
+
+class Kit:
+    """Has a method for each stage."""
+
+    def __init__(self, runner: Runner, scratch: Path, only: re.Pattern[str], is_rehearsal: bool) -> None:
+        self.runner, self.scratch, self.only, self.is_rehearsal = runner, scratch, only, is_rehearsal
+        if is_rehearsal:
+            runner.deadline += REHEARSAL_SECONDS
+            runner.summarise = partial(summarise, judges=False)
+            runner.heading += ["", "**A rehearsal**: a tiny graph, PyG on the CPU, and no NVIDIA tool. No time is a GPU's."]
+
+    def tests(self) -> None:
+        # What is captured would be lost if the step ran out of time.
+        flags, names = "cuda --ignored --skip simulated --nocapture", (KIT / "tests.txt").read_text().split()
+        self.run_together([Step(f"tests: {n}", 150, program(n, flags), must_print="ok. [1-9]") for n in names])
+
+    def sanitizers(self) -> None:
+        train = "train --device cuda --epochs 3 --model"
+        subjects = {
+            "gat": program("sunstar", f"{train} gat"),
+            "gatv2 3x47": program("sunstar", f"{train} gatv2 --heads 3 --hidden 47"),
+            "sampled sage": program("sunstar", f"{train} sage --fanout 5,5"),
+            "ablation": program("ablation", "--generate 500 8000 --widths 1,6,100 --layer-widths 48"),
+        }
+        self.run_together(
+            [
+                Step(f"{tool}: {name}", 60, self.under(f"compute-sanitizer --tool {tool} --error-exitcode 9", command))
+                for tool in ("memcheck", "synccheck", "initcheck")
+                for name, command in subjects.items()
+            ]
+        )
+
+    def sweeps(self) -> None:
+        flags = f"--widths {','.join(map(str, SUM_WIDTHS))} --layer-widths 64,128 --sunstar-only"
+        if self.only.search("sweeps"):
+            self.run(Step("sweeps", 90, program("ablation", flags, self.graph(SUM_GRAPH)), read_sweep))
+
+    def epochs(self) -> None:
+        for epoch in self.chosen("epoch"):
+            # A sampled epoch is a hundred steps.
+            skipped, count = (1, 3) if epoch.fanout or self.is_rehearsal else (WARM_UP, WARM_UP + TIMED)
+            read = partial(read_epoch, f"{epoch.name}, Sunstar, ms", skipped)
+            self.run(Step(f"epoch: {epoch.name}", 40, self.train(epoch, count), read, must_print="epoch_ms"))
+
+    def peers(self) -> None:
+        # PyG's sampler needs a compiled package that PyG does not bring.
+        arguments = self.peer_arguments([epoch for epoch in self.chosen("peer") if not epoch.fanout])
+        if self.only.search("peer: sweeps"):
+            arguments += ["--sums", self.graph(SUM_GRAPH)]
+        self.run_peers("peers", arguments)
+
+    def compiled(self) -> None:
+        epochs = self.chosen("compiled", lambda epoch: epoch.name.startswith("gat 8x8 on") and epoch.graph != "hub")
+        self.run_peers("compiled peers", self.peer_arguments(epochs), "--compile")
+
+    def kernels(self) -> None:
+        """Each kernel's time, by CUDA events."""
+        for epoch in self.chosen("kernels", lambda epoch: epoch.model != "edgeconv" and self.is_studied(epoch)):
+            command = [*self.train(epoch, 2 if self.is_rehearsal else 9), "--profile", str(self.scratch / "profile")]
+            self.run(Step(f"kernels: {epoch.name}", 40, command, must_print="in all", is_reported=True))
+
+    def counters(self) -> None:
+        """Each kernel's hardware counters, in a step and an evaluation. The card's clocks are left alone."""
+        ncu = f"ncu --clock-control none --csv --page raw --metrics {','.join(COUNTERS)}"
+        for epoch in self.chosen("counters", lambda epoch: epoch.model == "gat" and self.is_studied(epoch)):
+            self.run(Step(f"counters: {epoch.name}", 60, self.under(ncu, self.train(epoch, 1))))
+
+    def ablation(self) -> None:
+        size = "300 3000" if self.is_rehearsal else "100000 3000000"
+        command = program("ablation", f"--generate {size}", *sorted((KIT / "graphs").glob("*")))
+        if self.only.search("ablation"):
+            self.run(Step("ablation", 90, command, is_reported=True))
+
+    def run(self, step: Step) -> None:
+        self.runner.run(self.allowed(step))
+
+    def run_together(self, steps: list[Step]) -> None:
+        self.runner.run_together(self.allowed(step) for step in steps if self.only.search(step.name))
+
+    def allowed(self, step: Step) -> Step:
+        """The simulator may take as long as it needs."""
+        step.limit = REHEARSAL_SECONDS if self.is_rehearsal else step.limit
+        return step
+
+    def chosen(self, stage: str, suits: Callable[[Epoch], bool] = lambda _: True) -> list[Epoch]:
+        epochs = [epoch for epoch in EPOCHS if suits(epoch) and self.only.search(f"{stage}: {epoch.name}")]
+        self.make_graphs({epoch.graph for epoch in epochs})
+        return epochs
+
+    def is_studied(self, epoch: Epoch) -> bool:
+        """Unless the caller chooses, the largest graph's models are the ones looked at kernel by kernel."""
+        return bool(self.only.pattern) or epoch.graph == "million"
+
+    def graph(self, name: str) -> Path:
+        return self.make_graphs({name})[0]
+
+    def make_graphs(self, names: set[str]) -> list[Path]:
+        paths = [self.scratch / f"{name}.npz" for name in ({"tiny"} if self.is_rehearsal and names else names)]
+        script = partial(python, "make_graphs.py", self.scratch, "--only")
+        self.runner.run_together(Step(f"make {p.stem}", 90, script(p.stem)) for p in paths if not p.exists())
+        return paths
+
+    def under(self, tool: str, command: list[str]) -> list[str]:
+        """NVIDIA's tools cannot attach to the simulator, which checks bounds, masks and unwritten bytes itself."""
+        name, *flags = tool.split()
+        toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+        return command if self.is_rehearsal else [shutil.which(name) or str(toolkit / "bin" / name), *flags, *command]
+
+    def train(self, epoch: Epoch, count: int) -> list[str]:
+        if epoch.model == "edgeconv":
+            return program("edge_network", f"--hidden {epoch.hidden} --epochs {count}", self.graph(epoch.graph))
+        flags = f"train --device cuda --model {epoch.model} --hidden {epoch.hidden} --dropout {epoch.dropout}"
+        flags += f" --heads {epoch.heads}" * (epoch.heads > 1) + f" --fanout {epoch.fanout}" * bool(epoch.fanout)
+        return program("sunstar", f"{flags} --epochs {count} --json --data", self.graph(epoch.graph))
+
+    def peer_arguments(self, epochs: list[Epoch]) -> list[object]:
+        return [word for epoch in epochs for word in ("--epoch", epoch.name, self.graph(epoch.graph))]
+
+    def run_peers(self, name: str, arguments: list[object], *flags: str) -> None:
+        command = python("peers.py", "--device", "cpu" if self.is_rehearsal else "cuda", *arguments, *flags)
+        if arguments:
+            self.run(Step(name, 120, command, lambda line: json.loads(line) if line.startswith('{"') else {}))
+
+
+def read_epoch(name: str, skipped: int, line: str) -> Figures:
+    return {name: statistics.median(json.loads(line)["epoch_ms"][skipped:])} if line.startswith('{"') else {}
+
+
+def read_sweep(line: str) -> Figures:
+    """From a row of the ablation's table. The simulator's rows have counts, and so no figure."""
+    row = re.fullmatch(r"\| (.*) \| (\d+) \| sunstar \| ([\d.]+) \| (\d+)% \|\n", line)
+    if not row:
+        return {}
+    return {f"{row[1]} {row[2]}, Sunstar, ms": float(row[3]), f"{row[1]} {row[2]}, Sunstar, % of copy": float(row[4])}
 
 
 if __name__ == "__main__":

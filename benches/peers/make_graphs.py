@@ -26,10 +26,13 @@ class Shape(NamedTuple):
 
 
 SHAPES = {
+    "tiny": Shape(300, 3_000, 16, 4),
+    "cora-like": Shape(2_708, 10_556, 1_433, 7),
     "pubmed-like": Shape(19_717, 88_648, 500, 3),
     "arxiv-like": Shape(169_343, 2_315_598, 128, 40),
     "reddit-like": Shape(23_296, 5_000_000, 602, 41),
     "hub": Shape(100_000, 1_000_000, 128, 16, hub_share=0.1),
+    "million": Shape(1_000_000, 16_000_000, 64, 16),
     "arxiv-times-ten": Shape(1_693_430, 23_155_980, 128, 40),
 }
 HOMOPHILY = 0.7  # chance that a drawn pair is confined to one community

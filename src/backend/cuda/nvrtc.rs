@@ -45,7 +45,7 @@ pub(crate) fn compile_all(sources: &[&str], arch: u32) -> Result<Vec<Image>> {
     cache::in_parallel(sources, |source| compile(source, arch)).into_iter().collect()
 }
 
-pub(super) fn compile(source: &str, arch: u32) -> Result<Image> {
+pub(crate) fn compile(source: &str, arch: u32) -> Result<Image> {
     let target = format!("{:?} {arch}", version()?);
     let entry = cache::folder("cuda")
         .map(|folder| folder.join(cache::fingerprint(&[&[source, &target, NO_SQUEEZING], &OPTIONS[..]].concat())));
