@@ -5,7 +5,8 @@
 //!
 //! Digits: the gradient of a score is `p * (dot(g, message) - dot(g, mean))`. Where one weight is 1, the two must cancel
 //! exactly. They do, because the mean is then that message bit for bit: only a mask joins `p`, and nothing comes
-//! between the sum and its quotient. A shift that is added costs one rounding of `s - m`.
+//! between the sum and its quotient. A shift that is added costs one rounding of `s - m`, and the gradient
+//! of a weight that is below the least normal number.
 
 use super::Builder;
 use super::product::{Factor, factors, without};
