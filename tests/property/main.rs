@@ -85,7 +85,7 @@ fn check_all(what: &str, usual: Range<u64>, check: impl Fn(&Recipe) -> Verdict +
                 }
                 Err(fault) => {
                     failed.lock().unwrap().push(recipe.seed);
-                    println!("seed {} fails on {what}: {}", recipe.seed, shrink(recipe.clone(), fault, &check));
+                    println!("seed {} fails on {what}: {}", recipe.seed, shrink(recipe.clone(), fault, check));
                 }
             }
         }
