@@ -103,7 +103,8 @@ def dependencies(folder: Path) -> Graph:
 
 
 def shortest_circle(graph: Graph, start: Path) -> list[Path]:
-    routes, seen = [[start]], set()
+    routes = [[start]]
+    seen: set[Path] = set()
     for route in routes:
         for file in sorted(graph[route[-1]].keys() - seen):
             if file == start:
