@@ -1,19 +1,10 @@
 //! What a sampled block knows of the graph that it was drawn from.
 
-use super::{Graph, IndexMap, check_count};
+use super::{Drawn, Graph, IndexMap, check_count};
 use crate::base::fork::Once;
 use crate::base::{Error, Result};
 use crate::ir::Loops;
 use std::sync::Arc;
-
-pub(super) struct Drawn {
-    whole: Graph,
-    /// Begins with the vertex of the whole graph that each source is.
-    vertices: Arc<[u32]>,
-    /// What was done to the block's loops since, which counts as done to the whole graph's.
-    loops: Option<Loops>,
-    inflow: Once<Result<Arc<IndexMap>>>,
-}
 
 impl Graph {
     /// Marks a new graph as a block of `whole`.

@@ -1,50 +1,13 @@
 //! A function from the rows of one set to the rows of another, and what kernels derive from it.
 
 use super::memo::Memo;
-use super::{WorkList, WorkStyle};
+use super::{Indices, NONE, WorkList, WorkStyle};
 use crate::base::fork::{Lock, Once};
-use std::any::Any;
-use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The target of a row that a partial map leaves out.
-pub(crate) const NONE: u32 = u32::MAX;
-
 /// Entries after the end of a column, so that kernels can look ahead to prefetch without a test.
 const PADDING: usize = 64;
-
-/// An array of indices that remembers its copies on devices.
-pub(crate) struct Indices {
-    values: Vec<u32>,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a GPU has copies"))]
-    copies: Memo<(), dyn Any + Send + Sync>,
-}
-
-impl Indices {
-    pub fn new(values: Vec<u32>) -> Arc<Self> {
-        Arc::new(Self { values, copies: Memo::default() })
-    }
-
-    /// The copy on the device that holds `device`, made by `upload` the first time. Those of closed devices go.
-    #[cfg(feature = "cuda")]
-    pub fn copy_on<T: Any + Send + Sync, E>(
-        &self,
-        device: &Arc<()>,
-        upload: impl FnOnce() -> Result<T, E>,
-    ) -> Result<Arc<T>, E> {
-        let copy = self.copies.try_get(device, || Ok(Arc::new(upload()?)))?;
-        Ok(copy.downcast().expect("a device has one type of copy"))
-    }
-}
-
-impl Deref for Indices {
-    type Target = [u32];
-
-    fn deref(&self) -> &[u32] {
-        &self.values
-    }
-}
 
 /// A checked index map. A row's *group* is the rows that share its target, in their own order.
 pub(crate) struct IndexMap {

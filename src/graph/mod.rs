@@ -7,6 +7,7 @@ mod binding;
 mod block;
 mod halo;
 mod index_map;
+mod indices;
 mod loader;
 mod memo;
 mod sample;
@@ -19,9 +20,8 @@ pub use sample::{Sample, Sampler};
 
 pub(crate) use binding::Binding;
 pub(crate) use halo::{Halo, Traffic};
-pub(crate) use index_map::{IndexMap, Indices, NONE};
-#[cfg(feature = "partition")]
-pub(crate) use share::Numbering;
+pub(crate) use index_map::IndexMap;
+pub(crate) use indices::{Indices, NONE};
 pub(crate) use work::{WorkList, WorkOrder, WorkStyle};
 
 use crate::base::fork::Once;
@@ -51,17 +51,41 @@ struct Ends {
     /// The graph with one loop a vertex, and with none.
     derived: [Once<Derived>; 2],
     /// Set if this is a block that a sampler drew.
-    drawn: Once<block::Drawn>,
+    drawn: Once<Drawn>,
     /// How many loops each vertex has, for the blocks that are drawn from this graph.
     loops: Once<Vec<u32>>,
     /// Set if this is one rank's part of a larger graph.
-    share: Once<share::Share>,
+    share: Once<Share>,
 }
 
 /// A graph made from another by adding or dropping self-loops.
 struct Derived {
     graph: Graph,
     origin: Once<Arc<IndexMap>>,
+}
+
+/// Where a sampled block comes from.
+struct Drawn {
+    whole: Graph,
+    /// Begins with the vertex of the whole graph that each source is.
+    vertices: Arc<[u32]>,
+    /// What was done to the block's loops since, which counts as done to the whole graph's.
+    loops: Option<Loops>,
+    inflow: Once<Result<Arc<IndexMap>>>,
+}
+
+/// How one rank's part lies in the whole graph.
+struct Share {
+    halo: Arc<Halo>,
+    numbering: Numbering,
+}
+
+/// Maps from a part's rows to those of the whole graph.
+pub(crate) struct Numbering {
+    pub vertices: Arc<IndexMap>,
+    pub edges: Arc<IndexMap>,
+    /// The edges that are not loops, among their kind. Those come first when loops are added or dropped.
+    pub loopless: Arc<IndexMap>,
 }
 
 impl Graph {

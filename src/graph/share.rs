@@ -1,22 +1,9 @@
 //! A graph that is one rank's part of a larger one, and where its rows lie in the whole.
 
-use super::{Binding, Graph, Halo, IndexMap};
+use super::{Binding, Graph, Halo, IndexMap, Numbering, Share};
 use crate::base::{Error, Result};
 use crate::ir::{Loops, SetId, Sets};
 use std::sync::Arc;
-
-pub(super) struct Share {
-    halo: Arc<Halo>,
-    numbering: Numbering,
-}
-
-/// Maps from a part's rows to those of the whole graph.
-pub(crate) struct Numbering {
-    pub vertices: Arc<IndexMap>,
-    pub edges: Arc<IndexMap>,
-    /// The edges that are not loops, among their kind. Those come first when loops are added or dropped.
-    pub loopless: Arc<IndexMap>,
-}
 
 impl Graph {
     /// Marks a new graph, from owned and then halo vertices to owned ones, as a part.
