@@ -87,8 +87,8 @@ impl Rounding {
             Binary::Sub => a - y == b && y + b == a,
             Binary::Mul => a.mul_add(b, -y) == 0.0,
             Binary::Div => y.mul_add(b, -a) == 0.0,
-            Binary::Pow => y == 0.0,
-            _ => true,
+            Binary::Max | Binary::Min => true,
+            _ => f.is_comparison() || y == 0.0,
         };
         let size = if y == 0.0 { 0.0 } else { magnitude.abs().max(least(real)) * unit(real) };
         if is_exact && round(real, y) == y { y } else { self.moved(real, y, size, y) }

@@ -145,6 +145,12 @@ functions!(Binary {
 functions!(Fold { Sum "sum", Max "max", Min "min" });
 
 impl Unary {
+    /// Whether it is known to be finite wherever its operand is.
+    pub fn keeps_finite(self) -> bool {
+        use Unary::*;
+        matches!(self, Neg | Abs | Sign | Floor | Sin | Cos | Tanh | Sigmoid | Erf | Relu | Softplus)
+    }
+
     /// What the function means.
     pub fn apply(self, x: f64) -> f64 {
         match self {

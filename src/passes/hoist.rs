@@ -70,7 +70,7 @@ fn keeps_zero_gradients(b: &Builder, op: Op, args: &[NodeId]) -> bool {
     match op {
         Op::Unary(f) => matches!(f, Unary::Neg | Unary::Relu) || !op.has_gradient(),
         Op::Binary(Binary::Mul | Binary::Div) => b.number(args[1]).is_some_and(f64::is_normal),
-        Op::Binary(f) => f != Binary::Pow,
+        Op::Binary(f) => f.is_comparison() || matches!(f, Binary::Add | Binary::Sub | Binary::Max | Binary::Min),
         Op::Reduce(fold, _) => fold == Fold::Sum,
         _ => true,
     }

@@ -5,7 +5,7 @@
 
 use super::Builder;
 use super::derivatives::pull_back;
-use crate::ir::{Binary, MapKind, NodeId, Op, Reduction, Type, Unary};
+use crate::ir::{Binary, MapKind, NodeId, Op, Reduction, Type};
 use rustc_hash::FxHashSet;
 
 /// More conditions than this are joined into one.
@@ -108,7 +108,8 @@ fn is_as_finite_as_its_sums(b: &Builder, x: NodeId) -> bool {
         let scales_a_sum = is_summed(b, node, MAX_CONDITIONS);
         let may_fail = match b[node].op {
             Op::Binary(Binary::Div) => b.number(b[node].args[1]).is_none() && !scales_a_sum,
-            Op::Binary(Binary::Pow) | Op::Unary(Unary::Sqrt | Unary::Ln | Unary::Ln1p | Unary::Exp) => true,
+            Op::Unary(f) => !f.keeps_finite(),
+            Op::Binary(f) => f == Binary::Pow,
             _ => false,
         };
         match b[node].op {
