@@ -50,6 +50,8 @@ impl<'t> Value<'t> {
         sin Sin
         /// The cosine.
         cos Cos
+        /// The angle, from 0 to pi, that has this cosine.
+        acos Acos
         /// The hyperbolic tangent.
         tanh Tanh
         /// `1 / (1 + e^-x)`.
@@ -87,6 +89,12 @@ impl<'t> Value<'t> {
     #[track_caller]
     pub fn pow(self, exponent: impl Operand<'t>) -> Self {
         self.binary(Binary::Pow, exponent)
+    }
+
+    /// The angle, from -pi to pi, of the point `(x, self)`. The gradient is 0 at the origin.
+    #[track_caller]
+    pub fn atan2(self, x: impl Operand<'t>) -> Self {
+        self.binary(Binary::Atan2, x)
     }
 
     /// The smaller of two. A tie shares the gradient, and NaN propagates.

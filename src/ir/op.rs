@@ -134,12 +134,13 @@ pub(crate) use functions;
 
 functions!(Unary {
     Neg "neg", Abs "abs", Sign "sign", Floor "floor", Sqrt "sqrt", Exp "exp", Expm1 "expm1", Ln "log", Ln1p "log1p",
-    Sin "sin", Cos "cos", Tanh "tanh", Sigmoid "sigmoid", Erf "erf", Relu "relu", Softplus "softplus",
+    Sin "sin", Cos "cos", Acos "acos", Tanh "tanh", Sigmoid "sigmoid", Erf "erf", Relu "relu", Softplus "softplus",
 });
 
 // `Max` and `Min` propagate NaN. Comparisons give 0 or 1.
 functions!(Binary {
-    Add "add", Sub "sub", Mul "mul", Div "div", Pow "pow", Max "max", Min "min", Lt "lt", Le "le", Eq "eq", Ne "ne",
+    Add "add", Sub "sub", Mul "mul", Div "div", Pow "pow", Atan2 "atan2", Max "max", Min "min",
+    Lt "lt", Le "le", Eq "eq", Ne "ne",
 });
 
 functions!(Fold { Sum "sum", Max "max", Min "min" });
@@ -171,6 +172,7 @@ impl Unary {
             Self::Ln1p => x.ln_1p(),
             Self::Sin => x.sin(),
             Self::Cos => x.cos(),
+            Self::Acos => x.acos(),
             Self::Tanh => x.tanh(),
             Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
             Self::Erf => libm::erf(x),
@@ -195,6 +197,7 @@ impl Binary {
             Self::Mul => a * b,
             Self::Div => a / b,
             Self::Pow => a.powf(b),
+            Self::Atan2 => a.atan2(b),
             Self::Max => {
                 if a > b || a.is_nan() {
                     a

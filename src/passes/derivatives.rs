@@ -94,6 +94,13 @@ fn unary(b: &mut Builder, f: Unary, x: NodeId, y: NodeId, g: NodeId, mask: &Mask
             let sine = b.unary(Unary::Sin, x);
             b.unary(Unary::Neg, sine)
         }
+        Unary::Acos => {
+            // 1 - x^2 would lose its digits near both ends.
+            let sides = [b.binary(Binary::Sub, 1.0, x), b.add(x, 1.0)];
+            let square = b.mul(sides[0], sides[1]);
+            let sine = b.unary(Unary::Sqrt, square);
+            b.div(-1.0, sine)
+        }
         Unary::Tanh => {
             let square = b.mul(y, y);
             b.binary(Binary::Sub, 1.0, square)
@@ -147,6 +154,15 @@ fn binary(
             let base = b.select(other, other, 1.0);
             let logarithm = b.unary(Unary::Ln, base);
             let slope = b.mul(y, logarithm);
+            times(b, g, slope, mask)
+        }
+        (Binary::Atan2, _) => {
+            let squares = args.map(|side| b.mul(side, side));
+            let radius = b.add(squares[0], squares[1]);
+            // As in PyTorch, the gradient is 0 at the origin.
+            let radius = b.select(radius, radius, 1.0);
+            let slope = b.div(other, radius);
+            let slope = if position == 0 { slope } else { b.unary(Unary::Neg, slope) };
             times(b, g, slope, mask)
         }
         (Binary::Max | Binary::Min, _) => {

@@ -51,6 +51,8 @@ fn elementwise(device: &Device) {
         (a + b + 2.5).ln() => (a + b + 2.5).ln(),
         (a * b * 0.9).ln_1p() => (a * b * 0.9).ln_1p(),
         a.sin() * b.cos() => a.sin() * b.cos(),
+        (a * b * 0.9).acos() => (a * b * 0.9).acos(),
+        a.atan2(b) + a.atan2(-2.0) => a.atan2(b) + a.atan2(-2.0),
         (a + b).tanh() => (a + b).tanh(),
         (a + b).sigmoid() => sigmoid(a + b),
         (a + b).erf() => libm::erf(a + b),
