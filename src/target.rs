@@ -145,7 +145,7 @@ impl Choices {
             group: if is_cpu { 8 } else { 1 },
             held,
             unrolled: if is_cpu { 16 } else { held },
-            unrolled_values: if is_cpu { 11 } else { usize::MAX },
+            unrolled_values: if is_cpu { 11 } else { fusion.instructions },
             short: 3,
             stack_bytes: target.l1_bytes / 2,
             prefetch_bytes: target.l1_bytes * 3 / 8,

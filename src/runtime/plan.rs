@@ -304,6 +304,14 @@ impl Plan {
         sources(&self.on_cuda, &Target::CUDA)
     }
 
+    /// Each kernel's loop IR under CUDA's mapping, before any transform.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn loops(&self) -> Vec<String> {
+        let (schedule, choices) = (&self.on_cuda, Choices::of(&Target::CUDA));
+        schedule.kernels().map(|kernel| codegen::loops(&schedule.ir, kernel, &Target::CUDA, &choices)).collect()
+    }
+
     /// The PTX of each kernel for a compute capability such as 90, after comments with its registers and spills.
     /// This compiles each to a cubin, and so needs NVRTC.
     pub fn ptx(&self, arch: u32) -> Result<Vec<String>> {

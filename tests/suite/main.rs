@@ -18,3 +18,4 @@ mod sparse;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;
+mod walkthrough;

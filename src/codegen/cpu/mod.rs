@@ -13,13 +13,12 @@ pub(super) use lanes::Lanes;
 use super::arg::Arg;
 use super::build::{Builder, Defined, MERGING, SLOT, STATE, UNIT, Walk};
 use super::launch::Launch;
-use super::transform;
 use super::tree::{Base, Expr, Form, Function, HEAD, Helper, Module, NONE, OWN, Over, Stmt, Var};
 use super::tree::{both, callees, choose, equal};
 use crate::graph::{WorkOrder, WorkStyle};
 use crate::ir::{Ir, MapId, SetId};
 use crate::schedule::{Domain, Kernel, Stage};
-use crate::target::{Choices, Target};
+use crate::target::Choices;
 use lanes::{FIRST_HEAD, GROUP, SLOTS};
 
 const TARGET: Var = Var::new("target", Base::Position);
@@ -27,7 +26,7 @@ const BEGIN: Var = Var::new("begin", Base::Position);
 const END: Var = Var::new("end", Base::Position);
 const SCRATCH: Var = Var::new("scratch", STATE.base).in_form(Form::Writes);
 
-pub(super) fn build(ir: &Ir, kernel: &Kernel, lanes: &Lanes, target: &Target, choices: &Choices) -> (Module, Launch) {
+pub(super) fn build(ir: &Ir, kernel: &Kernel, lanes: &Lanes, choices: &Choices) -> (Module, Launch) {
     let mut builder = Builder::new(ir, kernel, lanes);
     let fields = builder.fields();
     let vectors: usize =
@@ -40,7 +39,6 @@ pub(super) fn build(ir: &Ir, kernel: &Kernel, lanes: &Lanes, target: &Target, ch
             sweep(&mut builder, lanes, map, state_bytes * lanes.layout.lanes <= choices.loops.stack_bytes)
         }
     }
-    transform::apply(&mut builder.body, kernel, lanes.layout, target, choices);
 
     let mut functions: Vec<Function> =
         callees(&builder.body).into_iter().filter_map(|name| lanes.shuffling(name)).collect();

@@ -10,13 +10,12 @@ pub(super) use threads::Threads;
 use super::arg::Arg;
 use super::build::{Builder, Defined, MERGING, SLOT, STATE, Walk};
 use super::launch::Launch;
-use super::transform;
 use super::tree::{Base, Expr, Form, Function, HEAD, Helper, Loop, Module, OWN, Operator, Stmt, VECTOR, Var};
 use super::tree::{binary, call, equal, less};
 use crate::graph::{WorkOrder, WorkStyle};
 use crate::ir::Ir;
 use crate::schedule::{Domain, Kernel, Stage};
-use crate::target::{Choices, Target};
+use crate::target::Choices;
 use threads::{SLOTS, THREAD};
 
 const ITEMS: Var = Var::new("items", Base::Record("uint4")).in_form(Form::Reads);
@@ -25,13 +24,7 @@ const ITEM: Var = Var::new("item", Base::U64);
 /// Which of the threads that share an item's edges this is.
 const WALKER: Var = Var::new("walker", Base::Int);
 
-pub(super) fn build(
-    ir: &Ir,
-    kernel: &Kernel,
-    threads: &Threads,
-    target: &Target,
-    choices: &Choices,
-) -> (Module, Launch) {
+pub(super) fn build(ir: &Ir, kernel: &Kernel, threads: &Threads, choices: &Choices) -> (Module, Launch) {
     let mut builder = Builder::new(ir, kernel, threads);
     find_place(&mut builder, threads, choices.loops.block);
     if let Domain::Sweep(_) = kernel.domain {
@@ -40,7 +33,6 @@ pub(super) fn build(
         builder.bind(OWN, ITEM);
         builder.block(&builder.sinks(Stage::Before), &mut Defined::default(), None);
     }
-    transform::apply(&mut builder.body, kernel, threads.layout, target, choices);
 
     let (fields, parameters) = (builder.fields(), [builder.parameters(), vec![ITEMS, COUNT, MERGING, SLOTS]].concat());
     let reads_lists = builder.args.iter().any(|arg| matches!(arg, Arg::Order(_) | Arg::Column { .. }));

@@ -21,12 +21,8 @@ pub(super) fn fold(body: &mut Vec<Stmt>, known: &[(Var, Expr)]) {
         }
         match stmt {
             Stmt::Let(var, value @ Expr::Int(_)) if var.base != Base::Row => known.push((var, value)),
-            Stmt::Block(inner) if inner.iter().all(|stmt| stmt.defines().is_none()) => body.extend(inner),
             stmt => body.push(stmt),
         }
-    }
-    if let [Stmt::Block(inner)] = &mut body[..] {
-        *body = std::mem::take(inner);
     }
 }
 

@@ -4,6 +4,7 @@ mod batch;
 mod fold;
 mod hoist;
 mod prefetch;
+mod prune;
 mod unroll;
 
 use super::mapping::Layout;
@@ -22,5 +23,11 @@ pub(super) fn apply(body: &mut Vec<Stmt>, kernel: &Kernel, layout: Layout, targe
     } else {
         batch::batch(body, kernel.real, layout, &choices.loops);
     }
+    tidy(body);
+}
+
+/// Changes only how a kernel reads.
+pub(super) fn tidy(body: &mut Vec<Stmt>) {
     fold::fold(body, &[]);
+    prune::prune(body);
 }
