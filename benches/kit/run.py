@@ -80,7 +80,10 @@ class Kit:
         if is_rehearsal:
             runner.deadline += REHEARSAL_SECONDS
             runner.summarise = partial(summarise, judges=False)
-            runner.heading += ["", "**A rehearsal**: a tiny graph, PyG on the CPU, and no NVIDIA tool. No time is a GPU's."]
+            runner.heading += [
+                "",
+                "**A rehearsal**: a tiny graph, PyG on the CPU, and no NVIDIA tool. No time is a GPU's.",
+            ]
 
     def tests(self) -> None:
         # What is captured would be lost if the step ran out of time.

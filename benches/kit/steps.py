@@ -74,7 +74,9 @@ class Runner:
 
     def follow(self, step: Step, limit: float) -> str:
         pipe, both = subprocess.PIPE, subprocess.STDOUT
-        with subprocess.Popen(step.command, stdout=pipe, stderr=both, errors="replace", start_new_session=True) as child:
+        with subprocess.Popen(
+            step.command, stdout=pipe, stderr=both, errors="replace", start_new_session=True
+        ) as child:
             timer, end = threading.Timer(limit, kill, [child.pid]), time.monotonic() + limit
             self.groups.add(child.pid)
             timer.start()
