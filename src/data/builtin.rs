@@ -1,7 +1,7 @@
 //! The built-in graph: papers that mostly cite their own field, and whose words hint at it.
 
-use super::Features;
 use super::edges::Edges;
+use super::features::Features;
 use super::labels::Labels;
 use super::parts::Parts;
 use crate::base::hash::Stream;

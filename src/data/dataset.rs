@@ -1,30 +1,14 @@
 //! A graph with whatever its files say about it.
 
-use super::labels::Labels;
-use super::parts::{Masks, Parts};
-use super::{Features, Reader, builtin, limits};
-use crate::base::hash::Stream;
+use super::features::Features;
+use super::parts::Parts;
+use super::split::{Masks, Split, settle};
+use super::{builtin, limits};
 use crate::base::{Error, Result};
 use crate::graph::{Graph, MAX_ROWS};
 use std::collections::HashMap;
 use std::fmt;
-use std::path::Path;
 use unicode_normalization::UnicodeNormalization;
-
-/// One of the three parts into which labelled data is divided.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Split {
-    /// What a model learns from.
-    Train,
-    /// What guides the choice of a model.
-    Valid,
-    /// What is held out until the end.
-    Test,
-}
-
-impl Split {
-    pub(super) const ALL: [Self; 3] = [Self::Train, Self::Valid, Self::Test];
-}
 
 /// A graph with its features, labels and split, in host memory.
 ///
@@ -40,11 +24,6 @@ pub struct Dataset {
 }
 
 impl Dataset {
-    /// Reads a file, folder or archive with the default options of [`Reader`].
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Reader::new().open(path)
-    }
-
     /// A generated graph like a citation network, the same on every call: 2,400 vertices in 6 classes.
     ///
     /// A vertex's own features say little about its class, and those of its neighbours say much.
@@ -215,34 +194,6 @@ fn spelt_alike(things: &str, names: &[String]) -> Option<String> {
         Some((seen.insert(name.trim_end_matches('.').to_lowercase().nfkc().collect::<String>(), name)?, name))
     })?;
     Some(format!("{first:?} and {second:?} are kept as two {things}"))
-}
-
-/// The stored masks without their unlabelled rows, or else a seeded split of the labelled rows.
-fn settle(stored: Option<Masks>, labels: Option<&Labels>, rows: usize, seed: u64, notes: &mut Vec<String>) -> Masks {
-    let empty = || Split::ALL.map(|_| vec![false; rows]);
-    let Some(labels) = labels else { return empty() };
-    if let Some(mut masks) = stored {
-        let count = |masks: &Masks| masks.iter().flatten().filter(|&&set| set).count();
-        let before = count(&masks);
-        masks.iter_mut().for_each(|mask| mask.iter_mut().zip(&labels.known).for_each(|(set, known)| *set &= known));
-        if count(&masks) < before {
-            notes.push(format!("{} members of the split have no label and were left out", before - count(&masks)));
-        }
-        let shared = (0..rows).filter(|&row| masks[0][row] && (masks[1][row] || masks[2][row])).count();
-        if shared > 0 {
-            notes.push(format!("{shared} members of the training set are also in the validation or test set"));
-        }
-        return masks;
-    }
-    let mut labelled: Vec<usize> = (0..rows).filter(|&row| labels.known[row]).collect();
-    Stream::new(seed, "split").shuffle(&mut labelled);
-    let (mut masks, fifth) = (empty(), labelled.len() / 5);
-    for (place, row) in labelled.into_iter().enumerate() {
-        let split = [Split::Test, Split::Valid].get(place.checked_div(fifth).unwrap_or(2)).unwrap_or(&Split::Train);
-        masks[*split as usize][row] = true;
-    }
-    notes.push(format!("the data has no split, so it got one of 60%, 20% and 20% from --split-seed {seed}"));
-    masks
 }
 
 impl fmt::Debug for Dataset {

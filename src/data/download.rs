@@ -3,7 +3,8 @@
 //! Invariant: a part is used only if it has its known digest, whether it was fetched now or put there before.
 
 use super::arrays::planetoid::PARTS;
-use super::{Dataset, Reader};
+use super::dataset::Dataset;
+use super::reader::Reader;
 use crate::base::files::{cache_folder, write_atomically};
 use crate::base::{Error, ErrorKind, Result, nearest};
 use sha2::Digest;

@@ -1,7 +1,7 @@
 //! Edges while they are being read, and the two changes that a user can ask for.
 
-use super::Split;
 use super::limits;
+use super::split::Split;
 use crate::base::Result;
 use crate::graph::MAX_ROWS;
 

@@ -2,8 +2,8 @@
 //!
 //! Invariant: an entry can be read any number of times, and reading it to its end verifies its checksums.
 
-use super::reader::Reading;
-use super::{Reader, limits};
+use super::limits;
+use super::reader::{Reader, Reading};
 use crate::base::{Error, ErrorKind, Result};
 use flate2::read::MultiGzDecoder;
 use self_cell::{MutBorrow, self_cell};
@@ -21,18 +21,12 @@ const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 pub struct Entry {
     /// The path that messages show. A member of an archive is shown as if the archive were a folder.
     shown: PathBuf,
-    store: Store,
+    /// The file on disk, which is a temporary copy of what cannot be read twice or out of order.
+    store: Rc<dyn AsRef<Path>>,
     /// The bytes that the entry takes up in its store.
     stored: u64,
     member: Option<Member>,
     pub reading: Rc<Reading>,
-}
-
-#[derive(Clone)]
-enum Store {
-    File(PathBuf),
-    /// A copy of what cannot be read twice or out of order.
-    Copy(Rc<tempfile::TempPath>),
 }
 
 #[derive(Clone, Copy)]
@@ -67,7 +61,7 @@ impl Entry {
         if metadata.is_dir() {
             return Err(Error::io("read", path, "it is a folder, and a file is needed"));
         }
-        let store = Store::File(path.to_owned());
+        let store = Rc::new(path.to_owned());
         let entry =
             Self { shown: path.to_owned(), store, stored: metadata.len(), member: None, reading: reading.clone() };
         if metadata.is_file() { Ok(entry) } else { entry.copied(&mut File::open(path).map_err(failed)?) }
@@ -153,7 +147,7 @@ impl Entry {
     fn copied(&self, content: &mut dyn Read) -> Result<Self> {
         let mut copy = tempfile::NamedTempFile::new().map_err(|cause| Error::io("unpack", &self.shown, cause))?;
         let stored = io::copy(content, &mut copy).map_err(|cause| self.unreadable(cause))?;
-        Ok(Self { store: Store::Copy(Rc::new(copy.into_temp_path())), stored, member: None, ..self.clone() })
+        Ok(Self { store: Rc::new(copy.into_temp_path()), stored, member: None, ..self.clone() })
     }
 
     fn is_gzip(&self) -> Result<bool> {
@@ -163,11 +157,7 @@ impl Entry {
     }
 
     fn open_store(&self) -> Result<File> {
-        let path: &Path = match &self.store {
-            Store::File(path) => path,
-            Store::Copy(path) => path,
-        };
-        File::open(path).map_err(|cause| self.unreadable(cause))
+        File::open(&*self.store).map_err(|cause| self.unreadable(cause))
     }
 
     /// The content, out of its archive but perhaps still in gzip.

@@ -2,15 +2,14 @@
 
 use super::arrays::npy;
 use super::entry::Entry;
+use super::features::Features;
 use super::ids::{Id, Ids};
 use super::labels::Labels;
 use super::parts::Parts;
 use super::reader::Reading;
 use super::text::json;
 use super::text::vertex_table::VertexTable;
-use super::{Features, detect};
 use crate::base::Result;
-use std::rc::Rc;
 
 /// These are read before the graph, since they may hold vertices that no edge names.
 #[derive(Default)]
@@ -22,13 +21,9 @@ pub struct VertexData {
 }
 
 impl VertexData {
-    pub fn read(reading: &Rc<Reading>) -> Result<Self> {
-        let (mut data, options) = (Self::default(), &reading.options);
-        if let Some(path) = &options.vertices {
-            data.table = Some(VertexTable::read(&detect::one_file(path, reading)?)?);
-        }
-        if let Some(path) = &options.features {
-            let entry = detect::one_file(path, reading)?;
+    pub fn read(table: Option<Entry>, features: Option<Entry>) -> Result<Self> {
+        let mut data = Self { table: table.as_ref().map(VertexTable::read).transpose()?, ..Self::default() };
+        if let Some(entry) = features {
             if entry.head(8)?.starts_with(npy::MAGIC) {
                 let features = npy::features(&entry)?;
                 data.array = Some(features.ok_or_else(|| entry.error("the table has no columns"))?);

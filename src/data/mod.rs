@@ -27,16 +27,19 @@ mod ids;
 mod join;
 mod labels;
 mod limits;
+mod open;
 #[cfg(feature = "partition")]
 pub(crate) mod partition;
 mod parts;
 mod reader;
+mod split;
 mod text;
 mod write;
 
-pub use dataset::{Dataset, Split};
+pub use dataset::Dataset;
 pub use features::Features;
 #[cfg(feature = "partition")]
 pub use partition::Partition;
 pub use reader::{Column, Reader};
+pub use split::Split;
 pub use write::write_npy;

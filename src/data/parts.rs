@@ -1,12 +1,10 @@
 //! What every format's reader fills in.
 
-use super::Features;
 use super::edges::Edges;
+use super::features::Features;
 use super::ids::Ids;
 use super::labels::Labels;
-
-/// A flag a row for each of training, validation and test.
-pub type Masks = [Vec<bool>; 3];
+use super::split::Masks;
 
 /// Invariant: ends are below their counts, and each table has a row for every vertex, edge or graph.
 #[derive(Clone, Default)]

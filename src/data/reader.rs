@@ -1,13 +1,8 @@
-//! The options of reading, and the steps that every format shares.
+//! The options of reading.
 
-use super::join::VertexData;
-use super::parts::Parts;
-use super::{Dataset, builtin, detect};
-use crate::base::{Error, Result};
 use std::cell::RefCell;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 use std::sync::Arc;
 
 /// Hears of a file, the bytes of it that have been read, and its size.
@@ -50,8 +45,8 @@ pub enum Column {
 #[must_use]
 pub struct Reader {
     pub(super) undirected: bool,
-    no_self_loops: bool,
-    split_seed: u64,
+    pub(super) no_self_loops: bool,
+    pub(super) split_seed: u64,
     pub(super) split_index: Option<usize>,
     pub(super) vertices: Option<PathBuf>,
     pub(super) features: Option<PathBuf>,
@@ -204,45 +199,6 @@ impl Reader {
     /// Calls `report` with a file, the bytes of it that have been read and its size, about once a mebibyte.
     pub fn progress(self, report: impl Fn(&Path, u64, u64) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(report)), ..self }
-    }
-
-    /// Reads a file, a folder, an archive, a path into a zip archive, or a Planetoid prefix such as `data/ind.cora`.
-    pub fn open(&self, path: impl AsRef<Path>) -> Result<Dataset> {
-        let path = path.as_ref();
-        #[cfg(feature = "partition")]
-        if super::Partition::is_folder(path) {
-            return Err(Error::input(format!("{} holds the parts of a partition, not a whole graph", path.display()))
-                .help("train on it with `mpirun -n PARTS sunstar train`, from a build with `--features mpi`"));
-        }
-        self.read(path.display().to_string(), |reading, given| detect::read(path, reading, given))
-    }
-
-    /// [`Dataset::builtin`], with these options.
-    pub fn builtin(&self) -> Result<Dataset> {
-        self.read(builtin::NAME.into(), |_, _| Ok(builtin::generate()))
-    }
-
-    fn read(&self, name: String, graph: impl FnOnce(&Rc<Reading>, &VertexData) -> Result<Parts>) -> Result<Dataset> {
-        let reading = Rc::new(Reading { options: self.clone(), notes: RefCell::default() });
-        let given = VertexData::read(&reading)?;
-        let mut parts = graph(&reading, &given)?;
-        if let Some(wanted) = self.bipartite.filter(|&wanted| wanted != parts.destinations.is_some()) {
-            let kinds = if wanted { "one kind" } else { "two kinds" };
-            return Err(Error::input(format!("{name}: it has {kinds} of vertex")).help("leave out --bipartite"));
-        }
-        given.join(&mut parts, &reading)?;
-        parts.notes = reading.notes.take();
-        if parts.destinations.is_some() && (self.undirected || self.no_self_loops) {
-            return Err(Error::input(format!("{name}: its graph is bipartite"))
-                .help("it has no reverse edges or self-loops: leave out --undirected and --no-self-loops"));
-        }
-        if self.no_self_loops {
-            parts.edges.drop_loops();
-        }
-        if self.undirected {
-            parts.edges.make_undirected(parts.vertices).map_err(|error| error.context(&name))?;
-        }
-        Dataset::new(name.clone(), parts, self.split_seed).map_err(|error| error.context(name))
     }
 }
 

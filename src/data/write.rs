@@ -1,9 +1,9 @@
 //! Writing results.
 
-use super::Dataset;
+use super::dataset::Dataset;
 use crate::base::files::write_atomically;
 use crate::base::{Error, Result};
-use ndarray_npy::WriteNpyExt;
+use npyz::WriterBuilder;
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::path::Path;
@@ -11,11 +11,16 @@ use std::path::Path;
 /// Writes `values` as a row-major `.npy` array of that `shape`. The file is replaced whole or not at all.
 pub fn write_npy(path: impl AsRef<Path>, shape: &[usize], values: &[f32]) -> Result<()> {
     const MOST_AXES: usize = 32;
-    let array = ndarray::ArrayView::from_shape(shape, values).ok();
-    let array = array
-        .filter(|array| array.len() == values.len() && shape.len() <= MOST_AXES)
-        .ok_or_else(|| Error::input(format!("{} values cannot be written with the shape {shape:?}", values.len())))?;
-    write_atomically(path.as_ref(), |out| array.write_npy(out).map_err(std::io::Error::other))
+    let is_exact = ndarray::ArrayView::from_shape(shape, values).is_ok_and(|array| array.len() == values.len());
+    if !is_exact || shape.len() > MOST_AXES {
+        return Err(Error::input(format!("{} values cannot be written with the shape {shape:?}", values.len())));
+    }
+    let shape: Vec<u64> = shape.iter().map(|&axis| axis as u64).collect();
+    write_atomically(path.as_ref(), |out| {
+        let mut writer = npyz::WriteOptions::<f32>::new().default_dtype().shape(&shape).writer(out).begin_nd()?;
+        writer.extend(values.iter().copied())?;
+        writer.finish()
+    })
 }
 
 impl Dataset {

@@ -66,19 +66,21 @@ fn broken_arrays_are_named() {
         ("edge_index", npy("<f8", &[2, 1], &[0.5, 0.]), "edge 0 has source 0.5"),
         ("edge_index", npy("<i8", &[3, 1], &[0., 1., 2.]), "edges are 2 x E or E x 2"),
         ("edge_index", npy_header("<i8", false, &[2, 1 << 40]), "needs more bytes than the file holds"),
-        ("x", npy_header("<f4", false, &[1 << 40, 1 << 40]), "needs more bytes than the file holds"),
+        ("x", npy_header("<f4", false, &[1 << 40, 1 << 40]), "a plain array that a file can hold"),
         ("x", whole[..whole.len() - 1].to_vec(), "needs more bytes than the file holds"),
         ("x", whole[..40].to_vec(), "cut short"),
         ("x", [&whole[..], &[0; 4]].concat(), "more bytes follow"),
         ("x", b"\x93NUMPY\x02\x00\xff\xff\xff\xff".to_vec(), "more than the limit of 65536"),
         ("x", npy("<f4", &[4, 1], &[0., 1., f64::NAN, 0.]), "row 2, column 0 is NaN"),
         ("x", npy("<f8", &[4, 1], &[0., 1e39, 0., 0.]), "row 1, column 0 is 1e39"),
-        ("x", npy_header("|O", false, &[4]), "cannot be read"),
+        ("x", [npy_header("|O", false, &[4]), vec![0; 40]].concat(), "elements of type |O cannot be read"),
         ("y", npy("<i8", &[3], &[0., 1., 0.]), "the shape is [3], but there are 4 vertices"),
         ("y", npy("<i8", &[4], &[0., 1., 0., 1e12]), "classes are more than the limit"),
         ("y", npy("<f4", &[4], &[0., 1., 0.5, 1.]), "label 2 is 0.5"),
         ("y", npy("<i8", &[4, 2], &[1.; 8]), "row 0 of the labels is not one-hot"),
         ("val_mask", npy("<i8", &[4], &[0., 1., 2., 3.]), "a mask holds 0 and 1, not 2"),
+        ("val_mask", npy("|b1", &[4], &[0., 1., 2., 0.]), "element 2 is not a boolean"),
+        ("y", npy_header("<U99999999", false, &[0]), "bytes an element are more than the limit"),
         ("val_mask", npy("|b1", &[2], &[0., 1.]), "there are 4 vertices"),
         ("edge_weight", npy("<f4", &[2], &[1., 2.]), "there are 3 edges"),
     ];
@@ -103,7 +105,8 @@ fn a_header_may_be_of_any_version_but_not_nested() {
     for (version, shape) in [(1, "(4L, 1L)"), (2, "(4,)"), (3, "(4, 1)")] {
         assert_eq!(values(&with_shape(version, shape).unwrap()), [5.0, 6.0, 7.0, 8.0]);
     }
-    for shape in ["(".repeat(40), "[{".repeat(30_000), format!("({}4,)", "-".repeat(60_001))] {
+    let huge = ["(0x100_0000_0000, 0x100_0000_0000)", "(--1099511627776, +1099511627776)"].map(String::from);
+    for shape in huge.into_iter().chain(["(".repeat(40), "[{".repeat(30_000), format!("({}4,)", "-".repeat(60_001))]) {
         refused(with_shape(1, &shape), "does not describe a plain array");
     }
 }

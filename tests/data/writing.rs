@@ -10,7 +10,7 @@ fn an_npy_has_the_elements_and_alignment_that_numpy_gives_it() {
     let by_numpy = std::fs::read(&path).unwrap();
     write_npy(&path, &[4, 2], &[0.5, 1.0, 2.0, 3.0, 4.0, -5.0, 6.0, 7.0]).unwrap();
     let ours = std::fs::read(&path).unwrap();
-    let unspaced = |bytes: &[u8]| bytes.escape_ascii().to_string().replace(' ', "").replace(",}", "}");
+    let unspaced = |bytes: &[u8]| bytes.escape_ascii().to_string().replace(' ', "").replace(",)", ")");
     assert_eq!((ours.len(), unspaced(&ours)), (by_numpy.len(), unspaced(&by_numpy)));
     refused(write_npy(&path, &[4, 2], &[0.0]), "1 values cannot be written with the shape [4, 2]");
     refused(write_npy(&path, &[1], &[0.0; 2]), "2 values cannot be written");

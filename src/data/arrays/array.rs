@@ -5,79 +5,58 @@
 use crate::base::{Error, Result};
 use crate::data::entry::Entry;
 use crate::data::limits;
+use npyz::{DType, Deserialize, Endianness, TypeChar, TypeRead, TypeStr};
 use std::fmt::Display;
 use std::io::Read;
+use std::ops::Range;
 
 /// Small enough that a piece is still in the cache when it is checked.
 const PIECE_BYTES: usize = 1 << 17;
 
 pub struct Array<'a> {
     pub entry: &'a Entry,
-    pub layout: Layout,
-    content: Box<dyn Read + 'a>,
-}
-
-#[derive(Clone)]
-pub struct Layout {
-    /// NumPy's name for the element type, such as `<f4`.
-    pub descr: String,
+    pub element: TypeStr,
     pub shape: Vec<usize>,
     pub fortran: bool,
-}
-
-impl Layout {
-    /// NumPy's letter for the kind of element, and an element's bytes.
-    pub fn element(&self) -> Option<(char, usize)> {
-        let mut name = self.descr.trim_start_matches(['<', '>', '|', '=']).chars();
-        match (name.next()?, name.as_str().parse::<u16>().ok()?.into()) {
-            element @ (('b', 1) | ('i' | 'u', 1 | 2 | 4 | 8) | ('f', 2 | 4 | 8) | ('S', 1..)) => Some(element),
-            ('U', length @ 1..) => Some(('U', length * 4)),
-            _ => None,
-        }
-    }
-
-    fn is_swapped(&self) -> bool {
-        self.descr.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' })
-    }
-
-    /// Whether the stored bytes are already those of a row-major `[f32]`.
-    pub fn is_plain_f32(&self) -> bool {
-        self.element() == Some(('f', 4)) && !self.is_swapped() && !self.fortran
-    }
+    content: Box<dyn Read + 'a>,
 }
 
 impl<'a> Array<'a> {
     /// An array whose elements are in `content`, which is no longer than `most_bytes`.
-    pub fn new(entry: &'a Entry, layout: Layout, content: Box<dyn Read + 'a>, most_bytes: u64) -> Result<Self> {
-        let Some((_, size)) = layout.element() else {
-            return Err(entry
-                .error(format!("elements of type {:?} cannot be read", layout.descr))
-                .help("save a plain array of integers, floats or booleans"));
-        };
+    pub fn new(
+        entry: &'a Entry,
+        (element, shape, fortran): (TypeStr, Vec<usize>, bool),
+        content: Box<dyn Read + 'a>,
+        most_bytes: u64,
+    ) -> Result<Self> {
+        let size = element_bytes(&element);
+        limits::check(size, limits::LINE_BYTES, "bytes an element").map_err(|error| entry.blame(error))?;
         // An empty axis must not excuse the others, which callers allocate by.
-        let claimed = layout.shape.iter().try_fold(size as u64, |bytes, &axis| bytes.checked_mul(axis.max(1) as u64));
-        let most_bytes = if layout.shape.contains(&0) { limits::BARE_VERTICES as u64 * 8 } else { most_bytes };
+        let claimed = shape.iter().try_fold(size as u64, |bytes, &axis| bytes.checked_mul(axis.max(1) as u64));
+        let most_bytes = if shape.contains(&0) { limits::BARE_VERTICES as u64 * 8 } else { most_bytes };
         if claimed.is_none_or(|claimed| claimed > most_bytes) {
-            return Err(entry.error(format!("the shape {:?} needs more bytes than the file holds", layout.shape)));
+            return Err(entry.error(format!("the shape {shape:?} needs more bytes than the file holds")));
         }
-        Ok(Self { entry, layout, content })
+        Ok(Self { entry, element, shape, fortran, content })
     }
 
-    pub fn shape(&self) -> &[usize] {
-        &self.layout.shape
+    /// Whether the stored bytes are already those of a row-major `[f32]`.
+    pub fn is_plain_f32(&self) -> bool {
+        let element = (self.element.type_char(), self.element.size_field(), self.element.endianness());
+        element == (TypeChar::Float, 4, Endianness::of_machine()) && !self.fortran
     }
 
     pub fn len(&self) -> usize {
-        self.shape().iter().product()
+        self.shape.iter().product()
     }
 
     pub fn wrong_shape(&self, wanted: impl Display) -> Error {
-        self.entry.error(format!("the shape is {:?}, but {wanted}", self.shape()))
+        self.entry.error(format!("the shape is {:?}, but {wanted}", self.shape))
     }
 
     /// Refuses anything but one value for each of `count` things.
     pub fn one_each(self, count: usize, things: &str) -> Result<Self> {
-        if self.len() != count || self.shape().iter().filter(|&&axis| axis != 1).count() > 1 {
+        if self.len() != count || self.shape.iter().filter(|&&axis| axis != 1).count() > 1 {
             return Err(self.wrong_shape(format!("there are {count} {things}")));
         }
         Ok(self)
@@ -85,7 +64,7 @@ impl<'a> Array<'a> {
 
     /// The rows and columns of a table. A list is one column.
     pub fn table_shape(&self) -> Result<(usize, usize)> {
-        match *self.shape() {
+        match self.shape[..] {
             [rows] => Ok((rows, 1)),
             [rows, width] => Ok((rows, width)),
             _ => Err(self.wrong_shape("a table has two axes")),
@@ -98,32 +77,23 @@ impl<'a> Array<'a> {
 
     /// Visits each number with its place in the stored order. An `f64` holds every integer that can be in range.
     pub fn for_each(mut self, mut visit: impl FnMut(usize, f64) -> Result<()>) -> Result<()> {
-        let (kind, size) = self.layout.element().unwrap_or_default();
-        let decode: fn(&[u8], &mut Vec<f64>) = match (kind, size) {
-            ('b' | 'u', 1) => |bytes, out| widen(bytes, out, |x: u8| x.into()),
-            ('u', 2) => |bytes, out| widen(bytes, out, |x: u16| x.into()),
-            ('u', 4) => |bytes, out| widen(bytes, out, |x: u32| x.into()),
-            ('u', 8) => |bytes, out| widen(bytes, out, |x: u64| x as f64),
-            ('i', 1) => |bytes, out| widen(bytes, out, |x: i8| x.into()),
-            ('i', 2) => |bytes, out| widen(bytes, out, |x: i16| x.into()),
-            ('i', 4) => |bytes, out| widen(bytes, out, |x: i32| x.into()),
-            ('i', 8) => |bytes, out| widen(bytes, out, |x: i64| x as f64),
-            ('f', 2) => |bytes, out| widen(bytes, out, |x: u16| half::f16::from_bits(x).into()),
-            ('f', 4) => |bytes, out| widen(bytes, out, |x: f32| x.into()),
-            ('f', 8) => |bytes, out| widen(bytes, out, |x: f64| x),
-            _ => return Err(self.entry.error("it holds text, where numbers are needed")),
-        };
-        let (length, step) = (self.len(), PIECE_BYTES / 8);
-        let (mut bytes, mut numbers) = (Vec::new(), Vec::new());
-        for start in (0..length).step_by(step) {
-            bytes.resize(step.min(length - start) * size, 0);
-            self.fill(&mut bytes)?;
-            if self.layout.is_swapped() {
-                bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse);
-            }
-            numbers.clear();
-            decode(&bytes, &mut numbers);
-            numbers.iter().zip(start..).try_for_each(|(&number, place)| visit(place, number))?;
+        for start in (0..self.len()).step_by(PIECE_BYTES / 8) {
+            let places = start..self.len().min(start + PIECE_BYTES / 8);
+            let numbers = match (self.element.type_char(), self.element.size_field()) {
+                (TypeChar::Bool, _) => self.read(places, |x: bool| x.into()),
+                (TypeChar::Uint, 1) => self.read(places, |x: u8| x.into()),
+                (TypeChar::Uint, 2) => self.read(places, |x: u16| x.into()),
+                (TypeChar::Uint, 4) => self.read(places, |x: u32| x.into()),
+                (TypeChar::Uint, _) => self.read(places, |x: u64| x as f64),
+                (TypeChar::Int, 1) => self.read(places, |x: i8| x.into()),
+                (TypeChar::Int, 2) => self.read(places, |x: i16| x.into()),
+                (TypeChar::Int, 4) => self.read(places, |x: i32| x.into()),
+                (TypeChar::Int, _) => self.read(places, |x: i64| x as f64),
+                (TypeChar::Float, 2) => self.read(places, |x: half::f16| x.into()),
+                (TypeChar::Float, 4) => self.read(places, |x: f32| x.into()),
+                _ => self.read(places, |x: f64| x),
+            };
+            numbers?.into_iter().zip(start..).try_for_each(|(number, place)| visit(place, number))?;
         }
         self.finish()
     }
@@ -152,13 +122,13 @@ impl<'a> Array<'a> {
     pub fn table(mut self) -> Result<Vec<f32>> {
         let (entry, (rows, width)) = (self.entry, self.table_shape()?);
         let mut values: Vec<f32> = self.zeros(rows * width)?;
-        if self.layout.is_plain_f32() {
+        if self.is_plain_f32() {
             for (piece, start) in values.chunks_mut(PIECE_BYTES / 4).zip((0..).step_by(PIECE_BYTES / 4)) {
                 self.fill_finite(piece, start, width)?;
             }
             return self.finish().map(|()| values);
         }
-        let fortran = self.layout.fortran;
+        let fortran = self.fortran;
         self.for_each(|place, number| {
             let place = if fortran { place % rows * width + place / rows } else { place };
             values[place] = number as f32;
@@ -179,37 +149,37 @@ impl<'a> Array<'a> {
     }
 
     pub fn is_text(&self) -> bool {
-        matches!(self.layout.element(), Some(('S' | 'U', _)))
+        matches!(self.element.type_char(), TypeChar::ByteStr | TypeChar::UnicodeStr)
     }
 
-    /// Each element as text.
+    /// The elements of an array of text.
     pub fn texts(mut self) -> Result<Vec<String>> {
-        let Some((kind @ ('S' | 'U'), size)) = self.layout.element() else {
-            return Ok(self.numbers()?.iter().map(f64::to_string).collect());
-        };
-        let (mut bytes, mut texts) = (vec![0; size], Vec::new());
-        for _ in 0..self.len() {
-            self.fill(&mut bytes)?;
-            let letter = |code: &[u8]| {
-                let code: u32 = bytemuck::pod_read_unaligned(code);
-                let code = if self.layout.is_swapped() { code.swap_bytes() } else { code };
-                char::from_u32(code)
-            };
-            let text =
-                if kind == 'U' { bytes.chunks(4).map(letter).collect() } else { String::from_utf8(bytes.clone()).ok() };
-            let text: String =
-                text.ok_or_else(|| self.entry.error(format!("element {} is not Unicode", texts.len())))?;
-            texts.push(text.trim_end_matches('\0').to_owned());
+        let mut texts = Vec::new();
+        for place in 0..self.len() {
+            texts.extend(self.read(place..place + 1, |text: String| text)?);
         }
         self.finish().map(|()| texts)
     }
 
-    fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
-        self.content.read_exact(bytes).map_err(|cause| self.entry.unreadable(cause))
+    /// The next elements, which are those at `places`.
+    fn read<T: Deserialize, U>(&mut self, places: Range<usize>, convert: impl Fn(T) -> U) -> Result<Vec<U>> {
+        let reader = T::reader(&DType::Plain(self.element.clone())).map_err(|_| {
+            let cause = format!("elements of type {} cannot be read here", self.element);
+            self.entry.error(cause).help("save a plain array of integers, floats or booleans")
+        })?;
+        let size = element_bytes(&self.element);
+        let mut bytes: Vec<u8> = self.zeros(places.len() * size)?;
+        self.content.read_exact(&mut bytes).map_err(|cause| self.entry.unreadable(cause))?;
+        let elements = bytes
+            .chunks_exact(size)
+            .zip(places)
+            .map(|(bytes, place)| reader.read_one(bytes).map(&convert).or(Err(place)));
+        let wanted = if self.is_text() { "Unicode" } else { "a boolean" };
+        elements.collect::<Result<_, _>>().map_err(|place| self.entry.error(format!("element {place} is not {wanted}")))
     }
 
     fn fill_finite(&mut self, piece: &mut [f32], start: usize, width: usize) -> Result<()> {
-        self.fill(bytemuck::cast_slice_mut(piece))?;
+        self.content.read_exact(bytemuck::cast_slice_mut(piece)).map_err(|cause| self.entry.unreadable(cause))?;
         // A test without an early exit is vectorised.
         if piece.iter().fold(true, |finite, value| finite & value.is_finite()) {
             return Ok(());
@@ -232,8 +202,9 @@ pub fn as_index(number: f64, bound: usize) -> Option<u32> {
     (f64::from(index) == number && (index as usize) < bound).then_some(index)
 }
 
-fn widen<T: bytemuck::Pod>(bytes: &[u8], numbers: &mut Vec<f64>, convert: impl Fn(T) -> f64) {
-    numbers.extend(bytes.chunks_exact(size_of::<T>()).map(|bytes| convert(bytemuck::pod_read_unaligned(bytes))));
+/// At least 1, even for Python objects, which have no fixed size.
+fn element_bytes(element: &TypeStr) -> usize {
+    element.num_bytes().unwrap_or(1).max(1)
 }
 
 fn not_finite(entry: &Entry, place: usize, width: usize, number: f64) -> Error {

@@ -6,12 +6,14 @@ use super::sparse::Sparse;
 use crate::base::Result;
 use crate::data::edges::Edges;
 use crate::data::entry::{Entry, broken};
+use crate::data::features::Features;
 use crate::data::folder::Folder;
 use crate::data::ids::{Id, IdList, Ids};
 use crate::data::join::VertexData;
 use crate::data::labels::Labels;
-use crate::data::parts::{Masks, Parts};
-use crate::data::{Features, limits};
+use crate::data::limits;
+use crate::data::parts::Parts;
+use crate::data::split::Masks;
 use crate::graph::MAX_ROWS;
 use std::cell::RefCell;
 use std::path::Path;
@@ -42,7 +44,7 @@ pub fn read(folder: &Folder, place: &Path, given: &VertexData) -> Result<Parts> 
         let known = stated.or(features.as_ref().map(Features::rows));
         parts.edges = read_edges(npy::open(entry)?, known)?;
         let ends = parts.edges.src.iter().chain(&parts.edges.dst);
-        let listed = labels.as_ref().and_then(|labels| labels.shape().first().copied()).unwrap_or(0);
+        let listed = labels.as_ref().and_then(|labels| labels.shape.first().copied()).unwrap_or(0);
         parts.vertices = known.unwrap_or_else(|| ends.max().map_or(0, |&last| last as usize + 1).max(listed));
         if features.is_none() {
             limits::check_vertices(parts.vertices, parts.edges.len()).map_err(|error| entry.blame(error))?;
@@ -100,12 +102,12 @@ impl<'a> Arrays<'a> {
     /// The names in an array of `count` strings. Names are an extra, so an array of anything else is left unused.
     fn names(&self, key: &str, count: usize) -> Result<Option<Vec<String>>> {
         let Some(entry) = self.folder.find(self.place, &format!("{key}.npy")) else { return Ok(None) };
-        let layout = npy::layout(entry)?;
-        if layout.shape != [count] || !matches!(layout.element(), Some(('S' | 'U', _))) {
+        let array = npy::open(entry)?;
+        if array.shape != [count] || !array.is_text() {
             return Ok(None);
         }
         self.used.borrow_mut().push(entry.path());
-        npy::open(entry)?.texts().map(Some)
+        array.texts().map(Some)
     }
 
     fn unused(&self) -> Option<String> {
@@ -132,7 +134,7 @@ fn read_features(arrays: &Arrays) -> Result<Option<Features>> {
 fn read_edges(array: Array, vertices: Option<usize>) -> Result<Edges> {
     let entry = array.entry;
     // Whether the sources are a row. Only the name can tell for two edges.
-    let (in_rows, count) = match *array.shape() {
+    let (in_rows, count) = match array.shape[..] {
         [2, 2] if entry.name() == "edges.npy" => {
             entry.note("each row is taken as an edge; under the name edge_index, each column is one");
             (false, 2)
@@ -143,7 +145,7 @@ fn read_edges(array: Array, vertices: Option<usize>) -> Result<Edges> {
         _ => return Err(array.wrong_shape("edges are 2 x E or E x 2")),
     };
     limits::check(count, MAX_ROWS, "edges").map_err(|error| entry.blame(error))?;
-    let sources_first = in_rows != array.layout.fortran;
+    let sources_first = in_rows != array.fortran;
     let bound = vertices.unwrap_or(MAX_ROWS);
     let mut ends: [Vec<u32>; 2] = [array.zeros(count)?, array.zeros(count)?];
     array.for_each(|place, number| {
@@ -165,7 +167,7 @@ fn read_edges(array: Array, vertices: Option<usize>) -> Result<Edges> {
 
 fn read_labels(array: Array, vertices: usize) -> Result<Labels> {
     let entry = array.entry;
-    let labels = match *array.shape() {
+    let labels = match array.shape[..] {
         [rows, width] if rows == vertices && width > 1 => Labels::one_hot(&array.table()?, width),
         _ if array.is_text() => {
             let error = |row, cause| entry.error(format!("element {row}: {cause}"));
@@ -188,7 +190,7 @@ fn read_masks(arrays: &Arrays, vertices: usize) -> Result<Option<Masks>> {
         if let Some(array) = find(&["*_mask", "*_masks"])? {
             stored = stored.max(read_mask(array, arrays.folder.reading.options.split_index.unwrap_or(0), mask)?);
         } else if let Some(array) = find(&["*_idx", "*_index", "idx_*"])? {
-            if array.shape().len() != 1 || matches!(array.layout.element(), Some(('b', _))) {
+            if array.shape.len() != 1 || array.element.type_char() == npyz::TypeChar::Bool {
                 return Err(array.wrong_shape("it should be one list of vertex numbers"));
             }
             let (entry, members) = (array.entry, array.indices(vertices)?);
@@ -207,10 +209,10 @@ fn read_masks(arrays: &Arrays, vertices: usize) -> Result<Option<Masks>> {
 /// Fills `mask` from split `wanted`, or from the only one, and returns how many splits the array holds.
 fn read_mask(array: Array, wanted: usize, mask: &mut [bool]) -> Result<usize> {
     let (entry, vertices) = (array.entry, mask.len());
-    let (splits, vertices_vary_fastest) = match *array.shape() {
+    let (splits, vertices_vary_fastest) = match array.shape[..] {
         [length] if length == vertices => (1, true),
-        [length, splits] if length == vertices => (splits, array.layout.fortran),
-        [splits, length] if length == vertices => (splits, !array.layout.fortran),
+        [length, splits] if length == vertices => (splits, array.fortran),
+        [splits, length] if length == vertices => (splits, !array.fortran),
         _ => return Err(array.wrong_shape(format!("there are {vertices} vertices"))),
     };
     array.for_each(|place, number| {

@@ -1,12 +1,14 @@
 //! Python pickles, read as data. Nothing is ever called: a call becomes a record of what was asked for.
 //!
 //! Objects live in one vector and refer to each other by index, so nesting costs no stack and cycles are harmless.
-//! `serde-pickle` nests on the stack, drops the names of types and cannot fill a `defaultdict`, which Planetoid needs.
+//! `serde-pickle`, `pickled` and `repugnant-pickle` overflow the stack on deep nesting, and the first two cannot fill
+//! the `defaultdict` that Planetoid holds.
 
-use super::array::{Array, Layout};
+use super::array::Array;
 use super::sparse::Sparse;
 use crate::base::Result;
 use crate::data::entry::Entry;
+use npyz::TypeStr;
 use std::collections::HashMap;
 use std::io::Cursor;
 
@@ -67,9 +69,7 @@ impl<'a> Pickle<'a> {
     }
 
     pub fn array(&self, value: Value) -> Result<Array<'a>> {
-        let (layout, content, length) =
-            self.array_parts(value).ok_or_else(|| self.entry.error("the pickle lacks a NumPy array that is needed"))?;
-        Array::new(self.entry, layout, content, length as u64)
+        self.find_array(value).ok_or_else(|| self.entry.error("the pickle lacks a NumPy array that is needed"))?
     }
 
     pub fn sparse(&self) -> Result<Sparse> {
@@ -92,7 +92,7 @@ impl<'a> Pickle<'a> {
         self.items(value, Class::List)?.iter().map(|axis| axis.index()).collect()
     }
 
-    fn array_parts(&self, value: Value) -> Option<(Layout, Box<dyn std::io::Read + 'a>, usize)> {
+    fn find_array(&self, value: Value) -> Option<Result<Array<'a>>> {
         let (shape, dtype, fortran, content) = match self.items(value, Class::ArrayFromBuffer) {
             Some(&[content, dtype, shape, order]) => (shape, dtype, order == Value::Bytes(b"F"), content),
             _ => match *self.items(self.object(value, Class::Array)?.state, Class::List)? {
@@ -102,15 +102,16 @@ impl<'a> Pickle<'a> {
         };
         let dtype = self.object(dtype, Class::Dtype)?;
         let byte_order = self.items(dtype.state, Class::List)?.get(1)?.text()?;
-        let descr = format!("{byte_order}{}", dtype.items.first()?.text()?);
-        let layout = Layout { descr, shape: self.shape(shape)?, fortran };
-        if let Value::Bytes(bytes) = content {
-            return Some((layout, Box::new(bytes), bytes.len()));
-        }
-        let letters = self.items(content, Class::Encode)?.first()?.text()?.chars();
-        let bytes: Vec<u8> = letters.map(|letter| letter.try_into().ok()).collect::<Option<_>>()?;
-        let length = bytes.len();
-        Some((layout, Box::new(Cursor::new(bytes)), length))
+        let element: TypeStr = format!("{byte_order}{}", dtype.items.first()?.text()?).parse().ok()?;
+        let bytes = match content {
+            Value::Bytes(bytes) => bytes.to_vec(),
+            _ => {
+                let letters = self.items(content, Class::Encode)?.first()?.text()?.chars();
+                letters.map(|letter| letter.try_into().ok()).collect::<Option<_>>()?
+            }
+        };
+        let length = bytes.len() as u64;
+        Some(Array::new(self.entry, (element, self.shape(shape)?, fortran), Box::new(Cursor::new(bytes)), length))
     }
 }
 
@@ -263,7 +264,7 @@ impl<'a> Machine<'a> {
     }
 
     fn line(&mut self) -> Result<&'a [u8], String> {
-        let length = memchr::memchr(b'\n', self.rest).ok_or(CUT_SHORT)?;
+        let length = self.rest.iter().position(|&byte| byte == b'\n').ok_or(CUT_SHORT)?;
         Ok(&self.take(length + 1)?[..length])
     }
 }

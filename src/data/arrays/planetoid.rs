@@ -5,11 +5,12 @@ use super::sparse::Sparse;
 use crate::base::Result;
 use crate::data::edges::Edges;
 use crate::data::entry::Entry;
+use crate::data::features::Features;
 use crate::data::folder::Folder;
 use crate::data::labels::Labels;
+use crate::data::limits;
 use crate::data::parts::Parts;
 use crate::data::text::table::Table;
-use crate::data::{Features, limits};
 use std::path::Path;
 
 pub const PARTS: [&str; 8] = ["x", "y", "allx", "ally", "tx", "ty", "graph", "test.index"];

@@ -3,12 +3,12 @@
 //! The files are made in a hidden folder and then moved, so a full disk or a kill leaves the earlier partition.
 //! One that was cut short while moving has no manifest, or wrong checksums, and is never read.
 
-use super::Partition;
+use super::owners::Partition;
 use super::piece::{Cutter, Piece, Whole};
 use super::tables::{About, Tables};
 use crate::base::files::{UNFINISHED, write_atomically};
 use crate::base::{Error, Result};
-use crate::data::Dataset;
+use crate::data::dataset::Dataset;
 use safetensors::tensor::{Dtype, TensorView};
 use sha2::{Digest, Sha256};
 use std::path::{Path, PathBuf};
@@ -24,7 +24,21 @@ pub(crate) fn checksum(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-pub(super) fn write(partition: &Partition, data: &Dataset, folder: &Path) -> Result<()> {
+impl Partition {
+    /// Writes a folder with a file for each part: its edges and their weights and relations, and its vertices'
+    /// features, labels and split. The folder must be new, empty, or an earlier partition, which is replaced
+    /// once all of the new one has been written.
+    pub fn write(&self, data: &Dataset, folder: impl AsRef<Path>) -> Result<()> {
+        write(self, data, folder.as_ref())
+    }
+
+    /// Whether `path` is a folder that [`write`](Self::write) has made.
+    pub fn is_folder(path: impl AsRef<Path>) -> bool {
+        path.as_ref().join(MANIFEST).is_file()
+    }
+}
+
+fn write(partition: &Partition, data: &Dataset, folder: &Path) -> Result<()> {
     let cutter = Cutter::new(data.graph(), partition)?;
     if data.vertex_count() != cutter.whole.vertices {
         return Err(Error::input("a bipartite graph cannot be partitioned"));

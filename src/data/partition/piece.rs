@@ -1,6 +1,6 @@
 //! One part of a graph, numbered for itself.
 
-use super::{Partition, check_square};
+use super::owners::{Partition, check_square};
 use crate::base::hash::mix64;
 use crate::base::{Error, Result};
 use crate::graph::{Graph, IndexMap};

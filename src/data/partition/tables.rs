@@ -1,6 +1,7 @@
 //! What a data set says about the vertices and edges of one part.
 
-use crate::data::{Dataset, Split};
+use crate::data::dataset::Dataset;
+use crate::data::split::Split;
 
 /// What is the same for all parts.
 pub(crate) struct About {
@@ -52,8 +53,9 @@ impl Tables {
 
     /// The data set of a part whose graph is `graph`. Each table must have the right number of rows.
     pub fn into_dataset(self, name: String, about: About, graph: crate::Graph) -> Dataset {
+        use crate::data::features::Features;
         use crate::data::ids::{Id, IdList, Ids};
-        use crate::data::{Features, edges::Edges, labels::Labels, parts::Parts};
+        use crate::data::{edges::Edges, labels::Labels, parts::Parts};
 
         let mut ids = IdList::default();
         String::from_utf8_lossy(&self.ids).split_terminator('\0').for_each(|id| ids.push(Id::new(id)));

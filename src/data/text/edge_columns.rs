@@ -3,7 +3,7 @@
 use super::table::Table;
 use super::{cell, names};
 use crate::base::Result;
-use crate::data::Column;
+use crate::data::reader::Column;
 use std::collections::HashSet;
 
 #[derive(Clone, Copy)]

@@ -12,7 +12,8 @@ use crate::data::edges::Edges;
 use crate::data::entry::Entry;
 use crate::data::ids::{Id, IdList, Ids, Numbering};
 use crate::data::parts::Parts;
-use crate::data::{Reader, Split};
+use crate::data::reader::Reader;
+use crate::data::split::Split;
 use crate::graph::MAX_ROWS;
 
 /// Rows that are numbered together.

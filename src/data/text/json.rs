@@ -3,9 +3,11 @@
 use super::{cell, lines};
 use crate::base::Result;
 use crate::data::entry::Entry;
+use crate::data::features::Features;
 use crate::data::ids::{Id, Numbering};
+use crate::data::limits;
 use crate::data::parts::Parts;
-use crate::data::{Features, Reader, limits};
+use crate::data::reader::Reader;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde_json::Value;
 use std::fmt;

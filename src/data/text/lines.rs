@@ -8,7 +8,10 @@ use crate::data::limits;
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use eolify::{IoExt, LF};
 use std::io::{BufRead, BufReader, Read};
+
+const BUFFER_BYTES: usize = 1 << 16;
 
 pub struct Lines<'a> {
     pub entry: &'a Entry,
@@ -19,13 +22,13 @@ pub struct Lines<'a> {
     content: BufReader<Box<dyn Read>>,
     /// Unknown while all is ASCII, unless the file or the user states it.
     encoding: Option<&'static Encoding>,
-    after_return: bool,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(entry: &'a Entry) -> Result<Self> {
-        let content = BufReader::with_capacity(1 << 16, decoded(entry)?);
-        Ok(Self { entry, number: 0, text: String::new(), content, encoding: stated(entry)?, after_return: false })
+        let content: Box<dyn Read> = Box::new(LF::wrap_reader_with_buffer_size(decoded(entry)?, BUFFER_BYTES));
+        let content = BufReader::with_capacity(BUFFER_BYTES, content);
+        Ok(Self { entry, number: 0, text: String::new(), content, encoding: stated(entry)? })
     }
 
     /// Moves to the next line, if there is one.
@@ -33,34 +36,18 @@ impl<'a> Lines<'a> {
         let mut line = std::mem::take(&mut self.text).into_bytes();
         line.clear();
         self.number += 1;
-        loop {
-            let buffer = self.content.fill_buf().map_err(|cause| self.entry.unreadable(cause))?;
-            if buffer.is_empty() {
-                // DOS marked the end of a file with Ctrl-Z.
-                line.pop_if(|last| *last == 0x1a);
-                if line.is_empty() {
-                    return Ok(false);
-                }
-                break;
-            }
-            if std::mem::take(&mut self.after_return) && buffer[0] == b'\n' {
-                self.content.consume(1);
-                continue;
-            }
-            let end = memchr::memchr3(b'\n', b'\r', 0, buffer);
-            let (length, ending) = (end.unwrap_or(buffer.len()), end.map(|end| buffer[end]));
-            line.extend_from_slice(&buffer[..length]);
-            self.content.consume(length + usize::from(end.is_some()));
-            if line.len() > limits::LINE_BYTES {
-                let cause = format!("the line is longer than the limit of {} bytes", limits::LINE_BYTES);
-                return Err(self.entry.error_at(self.number, cause));
-            }
-            match ending {
-                None => continue,
-                Some(0) => return Err(self.entry.error_at(self.number, "this is binary data, not text")),
-                Some(ending) => self.after_return = ending == b'\r',
-            }
-            break;
+        let mut content = self.content.by_ref().take(limits::LINE_BYTES as u64 + 1);
+        if content.read_until(b'\n', &mut line).map_err(|cause| self.entry.unreadable(cause))? == 0 {
+            return Ok(false);
+        }
+        // DOS marked the end of a file with Ctrl-Z.
+        line.pop_if(|last| matches!(last, b'\n' | 0x1a));
+        if line.contains(&0) {
+            return Err(self.entry.error_at(self.number, "this is binary data, not text"));
+        }
+        if line.len() > limits::LINE_BYTES {
+            let cause = format!("the line is longer than the limit of {} bytes", limits::LINE_BYTES);
+            return Err(self.entry.error_at(self.number, cause));
         }
         let text = match self.encoding {
             None if line.is_ascii() => String::from_utf8(line).ok(),
@@ -110,7 +97,7 @@ fn stated(entry: &Entry) -> Result<Option<&'static Encoding>> {
             let unknown = || Error::input(format!("there is no encoding called {name:?}"));
             Some(Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(unknown)?)
         }
-        // No other text holds zeros.
+        // No other text holds zeros, and `chardetng` never guesses UTF-16.
         (.., [1..0x80, 0, 1..0x80, 0]) => Some(UTF_16LE),
         (.., [0, 1..0x80, 0, 1..0x80]) => Some(UTF_16BE),
         _ => None,

@@ -1,8 +1,7 @@
 //! Matrix Market's coordinate format. Entry (i, j) is an edge from i to j.
 
-use super::notation::Notation;
-use super::records::{BLANKS, Record, Records};
-use super::table::Row;
+use super::layout::Hints;
+use super::table::Table;
 use crate::base::Result;
 use crate::data::edges::Edges;
 use crate::data::entry::Entry;
@@ -21,8 +20,9 @@ pub fn banner(line: &str) -> Option<Vec<String>> {
 /// Reads a file whose banner, on line `line`, has these `words`.
 pub fn read(entry: &Entry, line: u64, words: &[String]) -> Result<Parts> {
     let (has_values, mirror) = meaning(words).map_err(|cause| entry.error_at(line, cause))?;
-    let mut records = Records::new(entry, BLANKS, false)?;
-    let size = next_row(entry, &mut records, 3)?.ok_or_else(|| entry.error("the file ends before its size"))?;
+    let mut table = Table::new(entry, Hints { header: Some(false), separator: Some(' '), ..Hints::default() })?;
+    table.layout.width = 3;
+    let size = table.next()?.ok_or_else(|| entry.error("the file ends before its size"))?;
     let [rows, columns, entries] = [0, 1, 2].map(|column| size.index(column, 0..MAX_ROWS / 2, "a size"));
     let (rows, columns, entries, size_line) = (rows?, columns?, entries?, size.line);
     let is_square = rows == columns && (mirror.is_some() || entry.options().bipartite != Some(true));
@@ -35,10 +35,11 @@ pub fn read(entry: &Entry, line: u64, words: &[String]) -> Result<Parts> {
     let mut edges = Edges { weights: has_values.then(Vec::new), ..Edges::default() };
     // Whether entries were seen above and below the diagonal.
     let mut sides = [false; 2];
+    table.layout.width = 2 + usize::from(has_values);
     for done in 0..entries {
         let cut_short =
             || entry.error_at(size_line, format!("{entries} entries are promised, but the file ends after {done}"));
-        let row = next_row(entry, &mut records, 2 + usize::from(has_values))?.ok_or_else(cut_short)?;
+        let row = table.next()?.ok_or_else(cut_short)?;
         let i = row.index(0, 1..rows + 1, "a row")? as u32 - 1;
         let j = row.index(1, 1..columns + 1, "a column")? as u32 - 1;
         let weight = if has_values { row.finite(2)? } else { 1.0 };
@@ -50,10 +51,8 @@ pub fn read(entry: &Entry, line: u64, words: &[String]) -> Result<Parts> {
         edges.push(i, j);
         edges.weights.iter_mut().for_each(|weights| weights.push(weight));
     }
-    while let Some(record) = records.advance()? {
-        if matches!(record, Record::Data) {
-            return Err(entry.error_at(records.line, format!("line {size_line} promises only {entries} entries")));
-        }
+    if let Some(row) = table.next()? {
+        return Err(row.error(format!("line {size_line} promises only {entries} entries")));
     }
     if sides == [true; 2] && !entry.options().undirected {
         entry.note_at(line, "entries on both sides of the diagonal were mirrored; --undirected merges the repeats");
@@ -88,18 +87,4 @@ fn meaning(words: &[String]) -> Result<(bool, Option<f32>), String> {
         "skew-symmetric" => Ok((has_values, Some(-1.0))),
         _ => Err(format!("{symmetry:?} is no kind of symmetry")),
     }
-}
-
-fn next_row<'a>(entry: &'a Entry, records: &'a mut Records, width: usize) -> Result<Option<Row<'a>>> {
-    while let Some(record) = records.advance()? {
-        if matches!(record, Record::Data) {
-            let notation = Notation::stated(entry.options());
-            let row = Row { entry, line: records.line, fields: &records.fields, notation, text_ids: false };
-            return match row.fields.len() {
-                found if found == width => Ok(Some(row)),
-                found => Err(row.error(format!("{width} fields are expected, but it has {found}"))),
-            };
-        }
-    }
-    Ok(None)
 }

@@ -2,9 +2,9 @@
 
 use super::cell;
 use super::records::Fields;
-use super::table::Table;
 use crate::base::Result;
-use crate::data::Reader;
+use crate::data::entry::Entry;
+use crate::data::reader::Reader;
 
 pub const FLAGS: &str = "pass --decimal-point or --decimal-comma to say which marks the decimals";
 
@@ -23,27 +23,6 @@ impl Notation {
 
     pub fn is_stated(self) -> bool {
         self.thousands.is_some()
-    }
-
-    /// The notation that the first rows of the `columns` of numbers show. Those of features `may_hold_vectors`.
-    pub fn shown_by(table: &Table, columns: &[usize], may_hold_vectors: bool) -> Result<Self> {
-        let values = |column| table.layout.values(column);
-        let with_comma = || columns.iter().copied().filter(|&column| values(column).any(cell::proves_decimal_comma));
-        let is_whole = |text: &str| text.parse::<i64>().is_ok_and(|number| number.to_string() == text);
-        let is_pair = |text: &str| text.split_once(',').is_some_and(|(a, b)| is_whole(a) && is_whole(b));
-        let Some(column) = with_comma().next() else { return Ok(Self { decimal_comma: false, thousands: None }) };
-        // Semicolons separate fields because commas mark decimals.
-        if table.layout.separator != b';' {
-            let name = table.shown([column]);
-            if may_hold_vectors && with_comma().all(|column| values(column).all(is_pair)) {
-                let cause = format!("each cell of column {name} may be one number with a decimal comma, or two");
-                let help = format!("pass --decimal-comma or --vector-columns {name}");
-                return Err(table.entry.error_at(table.first_line(), cause).help(help));
-            }
-            let other = if may_hold_vectors { "--vector-columns" } else { "--decimal-point" };
-            table.entry.note(format!("the commas of column {name} are taken as decimal; {other} says otherwise"));
-        }
-        Ok(Self { decimal_comma: true, thousands: None })
     }
 
     /// The text without the marks of thousands, if it has any.
@@ -91,14 +70,14 @@ impl Points {
 
     /// What writes decimals either gives each number a point or drops the zeros at its end, so `52.000` beside `900`
     /// is likely to be grouped. So is any such number between semicolons.
-    pub fn check(&self, table: &Table) -> Result<()> {
+    pub fn check(&self, entry: &Entry, separator: u8) -> Result<()> {
         let Some((line, column, text)) = &self.example else { return Ok(()) };
         let is_mixed = self.columns.iter().any(|(other, count)| other == column && *count < self.rows);
-        if table.layout.separator == b';' || (is_mixed && text.ends_with('0')) {
+        if separator == b';' || (is_mixed && text.ends_with('0')) {
             let cause = format!("the point in {} may mark decimals or thousands", cell::shown(text));
-            return Err(table.entry.error_at(*line, cause).help(FLAGS));
+            return Err(entry.error_at(*line, cause).help(FLAGS));
         }
-        table.entry.note_at(*line, format!("the point in {text} is taken as decimal; --decimal-comma says otherwise"));
+        entry.note_at(*line, format!("the point in {text} is taken as decimal; --decimal-comma says otherwise"));
         Ok(())
     }
 }

@@ -5,10 +5,12 @@ use super::table::Table;
 use crate::base::Result;
 use crate::data::edges::Edges;
 use crate::data::entry::Entry;
+use crate::data::features::Features;
 use crate::data::folder::Folder;
 use crate::data::labels::Labels;
-use crate::data::parts::{Collection, Masks, Parts};
-use crate::data::{Features, limits};
+use crate::data::limits;
+use crate::data::parts::{Collection, Parts};
+use crate::data::split::Masks;
 use crate::graph::MAX_ROWS;
 use std::path::Path;
 

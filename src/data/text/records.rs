@@ -1,6 +1,7 @@
 //! Lines split into fields, without comments and blank rows.
 //!
 //! `csv-core` finds and unquotes each field. It is given one at a time, since blanks may stand before a quote.
+//! `csv::Reader` has no limit on a record, and counts lines only by their line feeds.
 
 use super::cell;
 use super::lines::Lines;
@@ -34,8 +35,7 @@ pub enum Record {
 /// The fields of one record, trimmed and without their quotes.
 #[derive(Clone, Default)]
 pub struct Fields {
-    text: String,
-    ends: Vec<usize>,
+    record: csv::StringRecord,
     /// Whether a quote was kept as text because it did not enclose a field.
     pub has_stray_quote: bool,
     pub starts_with_quote: bool,
@@ -65,7 +65,7 @@ impl<'a> Records<'a> {
             if !self.splitter.split(&self.lines.text, &mut self.fields) {
                 self.finish_quoted()?;
             }
-            if !self.fields.text.is_empty() {
+            if !self.fields.record.as_slice().is_empty() {
                 return Ok(Some(Record::Data));
             }
         }
@@ -104,26 +104,25 @@ pub fn comment(line: &str) -> Option<&str> {
 
 impl Fields {
     pub fn len(&self) -> usize {
-        self.ends.len()
+        self.record.len()
     }
 
     /// The number of fields up to the last that is not empty.
     pub fn filled(&self) -> usize {
-        self.ends.iter().position(|&end| end == self.text.len() && end > 0).map_or(0, |last| last + 1)
+        (0..self.len()).rfind(|&column| !self.get(column).is_empty()).map_or(0, |last| last + 1)
     }
 
     /// The field in `column`, which is empty if the record is too short.
     pub fn get(&self, column: usize) -> &str {
-        let Some(&end) = self.ends.get(column) else { return "" };
-        &self.text[column.checked_sub(1).map_or(0, |before| self.ends[before])..end]
+        self.record.get(column).unwrap_or_default()
     }
 
     pub fn contains(&self, letter: char) -> bool {
-        self.text.contains(letter)
+        self.record.as_slice().contains(letter)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &str> + Clone {
-        (0..self.len()).map(|column| self.get(column))
+        self.record.iter()
     }
 }
 
@@ -143,8 +142,7 @@ impl Splitter {
 
     /// Returns false if the text ends inside quotes.
     pub fn split(&mut self, mut rest: &str, fields: &mut Fields) -> bool {
-        fields.text.clear();
-        fields.ends.clear();
+        fields.record.clear();
         (fields.has_stray_quote, fields.starts_with_quote) = (false, rest.starts_with('"'));
         let separator = self.separator;
         self.unquoted.resize(rest.len() + 1, 0);
@@ -161,8 +159,7 @@ impl Splitter {
             let written = rest[..end].trim_end_matches(is_blank);
             let enclosed = enclosed(written, &self.unquoted[..length]);
             fields.has_stray_quote |= enclosed.is_none() && quotes(written.as_bytes()) > 0;
-            fields.text.push_str(enclosed.unwrap_or(written));
-            fields.ends.push(fields.text.len());
+            fields.record.push_field(enclosed.unwrap_or(written));
             let Some(next) = rest.get(end + 1..) else { return true };
             rest = next;
         }
@@ -175,8 +172,9 @@ impl Splitter {
         if outcome != ReadFieldResult::InputEmpty {
             return Some((read - 1, length));
         }
-        let (outcome, ..) = self.csv.read_field(&[self.separator], &mut [0]);
-        matches!(outcome, ReadFieldResult::Field { .. }).then_some((read, length))
+        let is_open = text.starts_with('"')
+            && self.csv.read_field(&[self.separator], &mut [0; 2]).0 == ReadFieldResult::InputEmpty;
+        (!is_open).then_some((read, length))
     }
 }
 

@@ -7,9 +7,9 @@ use super::notation::{self, Notation, Points};
 use super::records::{Fields, Record, Records};
 use super::{cell, names};
 use crate::base::{Error, Result, nearest};
-use crate::data::Column;
 use crate::data::entry::Entry;
 use crate::data::ids::Id;
+use crate::data::reader::Column;
 use std::fmt::Display;
 use std::ops::Range;
 
@@ -27,9 +27,9 @@ pub struct Table<'a> {
 pub struct Row<'a> {
     pub(super) entry: &'a Entry,
     pub(super) line: u64,
-    pub(super) fields: &'a Fields,
-    pub(super) notation: Notation,
-    pub(super) text_ids: bool,
+    fields: &'a Fields,
+    notation: Notation,
+    text_ids: bool,
 }
 
 impl<'a> Table<'a> {
@@ -53,11 +53,32 @@ impl<'a> Table<'a> {
     /// Settles how numbers are written, by the columns of `ids` and `values` alone.
     pub(super) fn read_numbers_in(&mut self, ids: &[usize], values: &[usize], may_hold_vectors: bool) -> Result<()> {
         if !self.notation.is_stated() {
-            self.notation = Notation::shown_by(self, values, may_hold_vectors)?;
+            self.notation.decimal_comma = self.has_decimal_commas(values, may_hold_vectors)?;
             let ids = ids.iter().filter(|&&column| !self.text_ids && self.layout.is_numeric(column));
             self.points = Points::new(ids.chain(values).copied());
         }
         Ok(())
+    }
+
+    /// Whether the first rows of the `columns` of numbers show decimal commas. Those of features `may_hold_vectors`.
+    fn has_decimal_commas(&self, columns: &[usize], may_hold_vectors: bool) -> Result<bool> {
+        let values = |column| self.layout.values(column);
+        let with_comma = || columns.iter().copied().filter(|&column| values(column).any(cell::proves_decimal_comma));
+        let is_whole = |text: &str| text.parse::<i64>().is_ok_and(|number| number.to_string() == text);
+        let is_pair = |text: &str| text.split_once(',').is_some_and(|(a, b)| is_whole(a) && is_whole(b));
+        let Some(column) = with_comma().next() else { return Ok(false) };
+        // Semicolons separate fields because commas mark decimals.
+        if self.layout.separator != b';' {
+            let name = self.shown([column]);
+            if may_hold_vectors && with_comma().all(|column| values(column).all(is_pair)) {
+                let cause = format!("each cell of column {name} may be one number with a decimal comma, or two");
+                let help = format!("pass --decimal-comma or --vector-columns {name}");
+                return Err(self.entry.error_at(self.first_line(), cause).help(help));
+            }
+            let other = if may_hold_vectors { "--vector-columns" } else { "--decimal-point" };
+            self.entry.note(format!("the commas of column {name} are taken as decimal; {other} says otherwise"));
+        }
+        Ok(true)
     }
 
     pub fn width(&self) -> usize {
@@ -88,7 +109,7 @@ impl<'a> Table<'a> {
                 }
             }
         }
-        self.points.check(self).map(|()| None)
+        self.points.check(self.entry, self.layout.separator).map(|()| None)
     }
 
     pub(super) fn row<'r>(&'r self, line: u64, fields: &'r Fields) -> Row<'r> {

@@ -5,11 +5,12 @@ use super::table::Table;
 use crate::base::Result;
 use crate::data::edges::Edges;
 use crate::data::entry::Entry;
+use crate::data::features::Features;
 use crate::data::folder::Folder;
 use crate::data::ids::Ids;
 use crate::data::labels::Labels;
+use crate::data::limits;
 use crate::data::parts::{Collection, Parts};
-use crate::data::{Features, limits};
 use crate::graph::MAX_ROWS;
 use std::path::Path;
 

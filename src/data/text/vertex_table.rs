@@ -6,10 +6,12 @@ use super::table::{Row, Table};
 use super::vertex_columns::VertexColumns;
 use crate::base::{Error, Result};
 use crate::data::entry::Entry;
+use crate::data::features::Features;
 use crate::data::ids::Numbering;
 use crate::data::labels::Labels;
-use crate::data::parts::Masks;
-use crate::data::{Features, Reader, Split, limits};
+use crate::data::limits;
+use crate::data::reader::Reader;
+use crate::data::split::{Masks, Split};
 use crate::graph::MAX_ROWS;
 
 /// Everything is in the order of the rows.
