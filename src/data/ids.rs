@@ -30,7 +30,7 @@ pub struct IdList {
     text: String,
 }
 
-/// Numbers distinct ids in the order they are met. An `IndexSet` of owned ids takes twice the time and memory.
+/// Numbers distinct ids in the order they are met. An `IndexSet` of owned ids takes up to twice the time and memory.
 #[derive(Clone, Default)]
 pub struct Numbering {
     list: IdList,
