@@ -45,6 +45,7 @@
 
 #![deny(unsafe_code)]
 
+mod artifact;
 #[allow(unsafe_code)]
 mod backend;
 mod base;
@@ -77,8 +78,12 @@ pub use runtime::{Device, Element, Inputs, Mode, Names, Plan, Profile, Program, 
 /// Inside [`Builder::call`](binding::Builder::call) the whole language is at hand. Between calls, the binding holds
 /// [`Handle`](binding::Handle)s. Where the other language has no closure to pass, as in a generator expression,
 /// `begin_*` and `end_*` stand around the calls that would be its body.
+///
+/// A call runs on the other framework's memory, stream and threads if `Inputs::lend` gives it a
+/// [`Loan`](binding::Loan). `Tensor::lent` reads that framework's tables where they lie.
 #[doc(hidden)]
 pub mod binding {
+    pub use crate::backend::{Block, Loan, Threads};
     pub use crate::dsl::{Builder, Handle, begin_loop, begin_update, end_loop, end_update, loop_item};
 }
 

@@ -118,6 +118,14 @@ pub(crate) struct Work {
     pub fan_in: u32,
     /// The vector operations in one piece of a row kernel, on a CPU.
     pub piece_cost: usize,
+    /// The vector operations below which waking another of a CPU's threads takes longer than the work.
+    pub shared_cost: usize,
+    /// The most rows in one tile of a CPU's matmul. Each tile packs the matrix anew, which this many rows make cheap.
+    pub tile_rows: usize,
+    /// Its long sums are cut into parts of at least this many terms, and into at most this many parts and elements.
+    pub part_terms: usize,
+    pub product_parts: usize,
+    pub part_elements: usize,
 }
 
 impl Choices {
@@ -158,7 +166,18 @@ impl Choices {
         };
         // A CPU's pieces are long enough to hide the call, and short enough to balance a small graph.
         let [part, total_part, fan_in] = if is_cpu { [1024, 1024, 256] } else { [128, 64, 32] };
-        Self { fusion, loops, work: Work { part, total_part, fan_in, piece_cost: 1 << 15 } }
+        let work = Work {
+            part,
+            total_part,
+            fan_in,
+            piece_cost: 1 << 15,
+            shared_cost: 1 << 17,
+            tile_rows: 768,
+            part_terms: 1024,
+            product_parts: 64,
+            part_elements: 1 << 22,
+        };
+        Self { fusion, loops, work }
     }
 }
 

@@ -1,77 +1,119 @@
-//! Compiled kernels: on disk between runs, and in memory while some program uses them.
+//! Compiled kernels on disk, with a folder for each kind of compiler.
 //!
-//! An entry is a file that ends in the SHA-256 of what comes before. It is written under another name and renamed, so
-//! processes can share the folder. A damaged entry is built again, and a folder that cannot be written only costs time.
+//! An entry is a file that ends in the SHA-256 of what comes before. It is written under another name and renamed, and a
+//! reader that loses it to eviction has its content already, so processes share the folder without a lock. A damaged
+//! entry is built again, and a folder that cannot be written only costs time.
+//!
+//! Invariant: entries are evicted only on adding one to their folder, which shows that their compiler is here and works.
 
-use crate::base::Result;
 use crate::base::files::{cache_folder, write_atomically};
 use crate::base::fork::Lock;
-use crate::base::parallel::{cores, in_parallel};
-use crate::codegen::Source;
+use crate::base::{Error, Result};
 use sha2::{Digest, Sha256};
-use std::collections::HashMap;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+const DEFAULT_LIMIT: u64 = 512 << 20;
+/// An entry's time says when it was last used, to within this.
+const RECENT: Duration = Duration::from_secs(60);
 
 /// A name that follows from all the parts.
-pub(super) fn fingerprint(parts: &[&str]) -> String {
+pub(super) fn fingerprint(parts: &[impl AsRef<[u8]>]) -> String {
     let hash = parts.iter().fold(Sha256::new(), |hash, part| hash.chain_update(part).chain_update([0]));
     hash.finalize()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The folder of one target's entries.
-pub(super) fn folder(target: &str) -> Option<PathBuf> {
-    Some(cache_folder()?.join("kernels-v1").join(target))
+/// The folder of one kind's entries.
+pub(super) fn folder(kind: &str) -> Option<PathBuf> {
+    Some(cache_folder()?.join("kernels-v1").join(kind))
 }
 
 /// An entry's content, if it is whole.
-pub(super) fn read(path: &Path) -> Option<Vec<u8>> {
-    let mut content = std::fs::read(path).ok()?;
+pub(super) fn read(entry: &Path) -> Option<Vec<u8>> {
+    let (mut file, mut content) = (File::open(entry).ok()?, Vec::new());
+    file.read_to_end(&mut content).ok()?;
+    if file.metadata().and_then(|about| about.modified()).is_ok_and(|used| used.elapsed().is_ok_and(|age| age > RECENT))
+    {
+        _ = file.set_modified(SystemTime::now());
+    }
     let sum = content.split_off(content.len().checked_sub(32)?);
     (Sha256::digest(&content)[..] == sum[..]).then_some(content)
 }
 
-/// Adds an entry if it can.
-pub(super) fn write(path: &Path, content: &[u8]) {
-    if path.parent().is_some_and(|folder| std::fs::create_dir_all(folder).is_ok()) {
-        _ = write_atomically(path, |file| file.write_all(&[content, &Sha256::digest(content)].concat()));
+/// Adds what the compiler of `kind` has just made, if it can, and keeps that folder to its limit.
+pub(super) fn write(kind: &str, entry: &Path, content: &[u8]) -> Result<()> {
+    let (limit, bytes) = (limit()?, [content, &Sha256::digest(content)].concat());
+    if entry.parent().is_some_and(|parent| std::fs::create_dir_all(parent).is_ok())
+        && write_atomically(entry, |file| file.write_all(&bytes)).is_ok()
+        && let Some(folder) = folder(kind)
+    {
+        // Other processes' entries may be missed while one evicts, and then count from the next eviction.
+        static TALLYING: Lock<()> = Lock::new(());
+        let _tallying = TALLYING.lock();
+        let tally = folder.with_extension("bytes");
+        if add_to_tally(&tally, bytes.len()).is_none_or(|total| total > limit) {
+            let left = evict(&folder, limit);
+            _ = write_atomically(&tally, |file| writeln!(file, "{left}"));
+        }
     }
+    Ok(())
 }
 
-/// The kernels that are loaded, by the fingerprint of their source.
-pub(super) struct Loaded<T>(Lock<HashMap<String, Weak<T>>>);
-
-impl<T> Default for Loaded<T> {
-    fn default() -> Self {
-        Self(Lock::default())
-    }
+/// `SUNSTAR_CACHE_LIMIT`, in bytes.
+fn limit() -> Result<u64> {
+    let Some(text) = std::env::var_os("SUNSTAR_CACHE_LIMIT").filter(|text| !text.is_empty()) else {
+        return Ok(DEFAULT_LIMIT);
+    };
+    let bytes = |text: &str| {
+        let unit =
+            [('K', 10), ('M', 20), ('G', 30)].iter().find_map(|&(unit, shift)| Some((text.strip_suffix(unit)?, shift)));
+        let (number, shift) = unit.unwrap_or((text, 0));
+        number.parse::<u64>().ok()?.checked_mul(1 << shift)
+    };
+    text.to_str().and_then(bytes).ok_or_else(|| {
+        Error::input(format!("SUNSTAR_CACHE_LIMIT is {text:?}")).help("give a number of bytes, such as 500M or 2G")
+    })
 }
 
-impl<T: Send + Sync> Loaded<T> {
-    /// A kernel for each source. Those that are not loaded are `build`t once each, side by side, and then `load`ed.
-    pub fn get<B: Send>(
-        &self,
-        sources: &[&Source],
-        build: impl Fn(&Source) -> Result<B> + Sync,
-        load: impl Fn(B) -> Result<T>,
-    ) -> Result<Vec<Arc<T>>> {
-        let names: Vec<String> = sources.iter().map(|source| fingerprint(&[&source.text])).collect();
-        let (mut found, mut missing) = (HashMap::new(), Vec::new());
-        for (name, source) in names.iter().zip(sources) {
-            found.entry(name).or_insert_with(|| {
-                let loaded = self.0.lock().get(name).and_then(Weak::upgrade);
-                missing.extend(loaded.is_none().then_some((name, *source)));
-                loaded
-            });
+/// The folder's size, from a file with a line for its last count and for each entry since. That spares listing the
+/// folder for each kernel. `None` if there is no count to go by.
+fn add_to_tally(tally: &Path, bytes: usize) -> Option<u64> {
+    File::options().append(true).open(tally).ok()?.write_all(format!("{bytes}\n").as_bytes()).ok()?;
+    std::fs::read_to_string(tally).ok()?.lines().try_fold(0u64, |total, line| total.checked_add(line.parse().ok()?))
+}
+
+/// If the folder is over its limit, removes the entries that were used longest ago, and a quarter more so that this
+/// is seldom. Returns the bytes that are left.
+fn evict(folder: &Path, limit: u64) -> u64 {
+    let mut entries = Vec::new();
+    list(folder, &mut entries);
+    entries.sort();
+    let mut total = entries.iter().map(|(_, bytes, _)| bytes).sum();
+    let wanted = if total > limit { limit - limit / 4 } else { limit };
+    for (_, bytes, entry) in entries {
+        if total <= wanted {
+            break;
         }
-        // The longest first, so that no core is left with a large kernel at the end.
-        missing.sort_by_key(|(_, source)| std::cmp::Reverse(source.text.len()));
-        for ((name, _), built) in missing.iter().zip(in_parallel(cores(), &missing, |(_, source)| build(source))?) {
-            let kernel = Arc::new(load(built)?);
-            self.0.lock().insert((*name).clone(), Arc::downgrade(&kernel));
-            found.insert(name, Some(kernel));
+        // Another process may have been sooner.
+        if std::fs::remove_file(&entry).is_ok() || !entry.exists() {
+            total -= bytes;
+            _ = entry.parent().filter(|&parent| parent != folder).map(std::fs::remove_dir);
         }
-        self.0.lock().retain(|_, kernel| kernel.strong_count() > 0);
-        Ok(names.iter().filter_map(|name| found[name].clone()).collect())
+    }
+    total
+}
+
+/// Adds each file under `folder`, with its last use and its size. Links are not followed.
+fn list(folder: &Path, entries: &mut Vec<(SystemTime, u64, PathBuf)>) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        match entry.metadata() {
+            Ok(about) if about.is_dir() => list(&entry.path(), entries),
+            Ok(about) if about.is_file() => {
+                entries.extend(about.modified().map(|used| (used, about.len(), entry.path())))
+            }
+            _ => {}
+        }
     }
 }

@@ -1,42 +1,11 @@
-//! Runs a phase's exchanges between its launches: in place on the host, and through a copy there for a GPU.
+//! Makes exchanges between ranks: in place on the host, and through a copy there for a GPU.
 
-use super::executable::{Batch, Engine, Launch, Timing};
-use super::{Call, Memory};
+use super::engine::Engine;
+use super::memory::Memory;
+use crate::artifact::{ExchangeStep, Table};
 use crate::base::{DType, Error, Result};
-use crate::graph::Traffic;
-use crate::ir::{Exchange, NodeId};
-use crate::schedule::{Exchanges, Schedule, Step};
-use std::time::Instant;
-
-/// As [`Engine::execute`], for `steps` that may include exchanges. Each other step has a launch.
-///
-/// # Safety
-/// As for [`Engine::execute`]. Also, only this call may use the buffers that the steps write.
-pub(super) unsafe fn execute<E: Engine>(
-    engine: &E,
-    schedule: &Schedule,
-    steps: &[Step],
-    buffers: &[Option<Memory>],
-    call: &Call,
-    mut launches: &[Launch<'_, E::Kernel>],
-    batch: Batch<'_, E::Notes>,
-) -> Result<Vec<Timing>> {
-    let mut timings = Vec::new();
-    for run in steps.split_inclusive(|step| matches!(step, Step::Exchange(_))) {
-        let exchanges = if let Some(Step::Exchange(exchanges)) = run.last() { Some(exchanges) } else { None };
-        let before;
-        (before, launches) = launches.split_at(run.len() - usize::from(exchanges.is_some()));
-        // SAFETY: the caller vouches for every launch.
-        timings.extend(unsafe { engine.execute(before, Batch { ..batch }) }?);
-        if let Some(exchanges) = exchanges {
-            let start = Instant::now();
-            // SAFETY: passed on to the caller.
-            unsafe { exchange(engine, schedule, exchanges, buffers, call) }?;
-            timings.extend(batch.timed.then(|| Timing { start, time: start.elapsed(), imbalance: None }));
-        }
-    }
-    Ok(timings)
-}
+use crate::graph::{Binding, Traffic};
+use crate::ir::{Exchange, Sets};
 
 /// Where one exchange reads and writes. Each length is in bytes, and may be less than its buffer's.
 struct Ends<'a> {
@@ -48,24 +17,22 @@ struct Ends<'a> {
 }
 
 /// # Safety
-/// As for [`execute`].
-unsafe fn exchange<E: Engine>(
+/// Only this call may use the buffers that the exchanges write.
+pub(super) unsafe fn exchange<E: Engine>(
     engine: &E,
-    schedule: &Schedule,
-    exchanges: &Exchanges,
+    exchanges: &[ExchangeStep],
+    sets: &Sets,
+    binding: &Binding,
     buffers: &[Option<Memory>],
-    call: &Call,
 ) -> Result<()> {
-    let (ir, halo, mut all) = (&schedule.ir, call.binding.halo()?, Vec::new());
-    for ((kind, &node), &operand) in exchanges.kinds(ir).zip(&exchanges.nodes).zip(&exchanges.operands) {
-        let dtype = ir.storage(node);
-        let row_bytes = ir[node].ty.shape.size() * dtype.size();
-        let end = |stored: NodeId, table: NodeId| {
-            let bytes = call.binding.count(ir.sets(), ir[table].ty.set)? * row_bytes;
-            let memory = buffers[schedule.buffer(stored).index()].as_ref().filter(|memory| memory.len() >= bytes);
+    let (halo, mut all) = (binding.halo()?, Vec::new());
+    for &ExchangeStep { kind, dtype, row_bytes, operand, result } in exchanges {
+        let end = |Table { buffer, set }| {
+            let bytes = binding.count(sets, set)? * row_bytes;
+            let memory = buffers[buffer.index()].as_ref().filter(|memory| memory.len() >= bytes);
             memory.map(|memory| (memory, bytes)).ok_or_else(|| Error::internal("an exchange has no buffer"))
         };
-        all.push(Ends { kind, dtype, row_bytes, operand: end(operand, ir[node].args[0])?, result: end(node, node)? });
+        all.push(Ends { kind, dtype, row_bytes, operand: end(operand)?, result: end(result)? });
     }
     if engine.pool().is_host() {
         // SAFETY: passed on to the caller. The buffer plan gives the exchanges of one step different buffers.
@@ -126,13 +93,13 @@ pub(super) fn interpret<'a>(
     operand: impl Iterator<Item = &'a f64>,
     width: usize,
     rows: usize,
-    call: &Call,
+    binding: &Binding,
 ) -> Result<Vec<f64>> {
     let mut numbers: Vec<f64> = operand.copied().collect();
     let own = numbers.len().min(rows * width);
     numbers.resize(numbers.len().max(rows * width), 0.0);
     let (own, halo) = bytemuck::cast_slice_mut(&mut numbers).split_at_mut(own * 8);
-    call.binding.halo()?.exchange(vec![Traffic { kind, dtype: DType::F64, row_bytes: width * 8, own, halo }])?;
+    binding.halo()?.exchange(vec![Traffic { kind, dtype: DType::F64, row_bytes: width * 8, own, halo }])?;
     numbers.truncate(rows * width);
     Ok(numbers)
 }

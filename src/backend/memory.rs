@@ -14,7 +14,7 @@ const SPARE_BYTES: usize = 8 << 20;
 pub(super) trait Heap: Send + Sync {
     fn is_host(&self) -> bool;
 
-    /// A block's address, aligned to 64 bytes at least, and what frees it when dropped. Host blocks are initialised.
+    /// A block's address, aligned as [`Pool::alignment`] says, and what frees it when dropped. Host blocks are initialised.
     fn allocate(&self, bytes: usize) -> Result<(u64, Box<dyn Any + Send + Sync>)>;
 }
 
@@ -55,9 +55,10 @@ struct Span {
 
 enum Owner {
     Pool(Arc<Pool>, Option<Block>),
-    /// Host memory that belongs to the caller.
-    Borrowed {
-        _keeper: Arc<dyn Any + Send + Sync>,
+    /// Memory of the caller's: on the host, or else on the device that has this pool.
+    Caller {
+        device: Option<Arc<Pool>>,
+        _owner: Arc<dyn Any + Send + Sync>,
     },
 }
 
@@ -68,6 +69,11 @@ impl Pool {
 
     pub fn is_host(&self) -> bool {
         self.heap.is_host()
+    }
+
+    /// What each block's address is a multiple of.
+    pub(super) fn alignment(&self) -> usize {
+        if self.is_host() { 64 } else { 256 }
     }
 
     /// The most bytes in use at once, and how many blocks have been asked of the device.
@@ -154,25 +160,41 @@ impl Memory {
         Self(Arc::new(Span {
             address: bytes.as_ptr() as u64,
             bytes: bytes.len(),
-            owner: Owner::Borrowed { _keeper: owner },
+            owner: Owner::Caller { device: None, _owner: owner },
         }))
+    }
+
+    /// The memory of a `Block`, on the device that has this pool.
+    pub(super) fn lent(pool: &Arc<Pool>, address: u64, bytes: usize, owner: Arc<dyn Any + Send + Sync>) -> Self {
+        // An empty table may come with no address, which a slice must have.
+        let address = if bytes == 0 { address.max(pool.alignment() as u64) } else { address };
+        let owner = Owner::Caller { device: (!pool.is_host()).then(|| pool.clone()), _owner: owner };
+        Self(Arc::new(Span { address, bytes, owner }))
     }
 
     pub fn len(&self) -> usize {
         self.0.bytes
     }
 
-    pub(super) fn address(&self) -> u64 {
+    pub fn address(&self) -> u64 {
         self.0.address
     }
 
+    /// The pool of the device that it is on, unless that is the host.
+    fn device(&self) -> Option<&Arc<Pool>> {
+        match &self.0.owner {
+            Owner::Pool(pool, _) => Some(pool).filter(|pool| !pool.is_host()),
+            Owner::Caller { device, .. } => device.as_ref(),
+        }
+    }
+
     pub fn is_on_host(&self) -> bool {
-        !matches!(&self.0.owner, Owner::Pool(pool, _) if !pool.is_host())
+        self.device().is_none()
     }
 
     /// Whether a kernel whose device has this pool can read it.
     pub fn is_reachable_from(&self, pool: &Arc<Pool>) -> bool {
-        pool.is_host() && self.is_on_host() || matches!(&self.0.owner, Owner::Pool(own, _) if Arc::ptr_eq(own, pool))
+        self.device().map_or(pool.is_host(), |own| Arc::ptr_eq(own, pool))
     }
 
     pub(super) fn on_host(&self) -> &[u8] {

@@ -6,7 +6,7 @@
 //! bits, as on a device.
 
 use super::Call;
-use super::reference::{Table, broadcast, evaluate, shaped, targets};
+use super::evaluate::{Table, broadcast, evaluate, shaped, targets};
 use crate::base::{DType, Result, hash};
 use crate::ir::{Binary, Fold, Ir, NodeId, Op, Reduction, Unary};
 use ndarray::Zip;

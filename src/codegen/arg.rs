@@ -3,11 +3,11 @@
 use crate::base::DType;
 use crate::ir::{MapId, NodeId, SetId};
 
-/// One 64-bit word of a launch.
+/// One 64-bit word of a launch. `T` says where a table is: a node, or later its buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Arg {
-    Read(NodeId, DType),
-    Write(NodeId, DType),
+pub(crate) enum Arg<T = NodeId> {
+    Read(T, DType),
+    Write(T, DType),
     Count(SetId),
     Targets(MapId),
     Offsets(MapId),
@@ -20,4 +20,19 @@ pub(crate) enum Arg {
     },
     /// The two words that this step's dropout follows from.
     Key,
+}
+
+impl Arg {
+    pub(super) fn on<T>(self, table: impl Fn(NodeId) -> T) -> Arg<T> {
+        match self {
+            Self::Read(node, dtype) => Arg::Read(table(node), dtype),
+            Self::Write(node, dtype) => Arg::Write(table(node), dtype),
+            Self::Count(set) => Arg::Count(set),
+            Self::Targets(map) => Arg::Targets(map),
+            Self::Offsets(map) => Arg::Offsets(map),
+            Self::Order(map) => Arg::Order(map),
+            Self::Column { by, of } => Arg::Column { by, of },
+            Self::Key => Arg::Key,
+        }
+    }
 }

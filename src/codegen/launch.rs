@@ -2,10 +2,11 @@
 
 use super::arg::Arg;
 use crate::graph::WorkStyle;
+use crate::ir::NodeId;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Launch {
-    pub args: Vec<Arg>,
+pub(crate) struct Launch<T = NodeId> {
+    pub args: Vec<Arg<T>>,
     /// How a sweep's work list is cut.
     pub style: WorkStyle,
     /// The size of a slot, which holds the accumulators of one part of a long list.
@@ -18,4 +19,13 @@ pub(crate) struct Launch {
     pub cost: usize,
     /// The threads of a GPU that share a row or a work item.
     pub threads_per_item: usize,
+}
+
+impl Launch {
+    /// The same launch, with another name for each table.
+    pub fn on<T>(self, table: impl Fn(NodeId) -> T) -> Launch<T> {
+        let Self { args, style, slot_bytes, scratch_bytes, shared_groups, cost, threads_per_item } = self;
+        let args = args.into_iter().map(|arg| arg.on(&table)).collect();
+        Launch { args, style, slot_bytes, scratch_bytes, shared_groups, cost, threads_per_item }
+    }
 }

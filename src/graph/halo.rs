@@ -72,8 +72,11 @@ impl Halo {
         self.link.meet((self.identity, purpose))?;
         self.exchange_rows(&mut rows);
         for fold in [Fold::Sum, Fold::Max, Fold::Min] {
-            let mut alike: Vec<_> = totals.iter_mut().filter(|table| table.kind == Exchange::AllReduce(fold)).collect();
-            self.all_reduce(fold, &mut alike);
+            for dtype in [DType::F32, DType::F64] {
+                let is_alike =
+                    |table: &&mut Traffic<'_>| (table.kind, table.dtype) == (Exchange::AllReduce(fold), dtype);
+                self.all_reduce(fold, &mut totals.iter_mut().filter(is_alike).collect::<Vec<_>>());
+            }
         }
         Ok(())
     }

@@ -30,7 +30,7 @@ impl Device {
         #[cfg(feature = "cuda")]
         return Ok(Self(crate::backend::cuda::Cuda::open(ordinal)?));
         #[cfg(not(feature = "cuda"))]
-        Err(super::plan::built_without_cuda().context(format_args!("cannot open GPU {ordinal}")))
+        Err(built_without_cuda().context(format_args!("cannot open GPU {ordinal}")))
     }
 
     /// How many GPUs the driver sees, which is 0 if there is no driver that works.
@@ -92,6 +92,11 @@ impl Device {
     pub(super) fn shares_memory_with(&self, other: &Self) -> bool {
         self.is(other) || self.is_host() && other.is_host()
     }
+}
+
+#[cfg(not(feature = "cuda"))]
+pub(super) fn built_without_cuda() -> crate::Error {
+    crate::Error::device("Sunstar was built without CUDA").help("turn on its `cuda-13000` feature")
 }
 
 /// Such as `cpu (8 threads)`, `cuda:0 (NVIDIA H100)` or `reference`.

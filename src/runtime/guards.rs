@@ -1,7 +1,7 @@
 //! Fails a call in which a condition of `Value::require` does not hold.
 
 use super::Tensor;
-use super::plan::Wanted;
+use super::wanted::Wanted;
 use crate::base::{Result, Shape};
 use crate::dsl::{self, Guard};
 use crate::ir::{Ir, Node, NodeId, Op, SetId, Type};

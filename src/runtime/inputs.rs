@@ -1,6 +1,7 @@
 //! The graphs and tensors of one call, and the checks that they pass before any kernel runs.
 
 use super::{Device, Tensor};
+use crate::backend::Loan;
 use crate::base::{DType, Error, Result, nearest};
 use crate::graph::{Binding, Graph, check_count};
 use crate::ir::{Declarations, Leaf, LeafId, Role, SetId, SetKind};
@@ -25,6 +26,7 @@ use std::collections::BTreeMap;
 pub struct Inputs {
     pub(super) graphs: BTreeMap<String, Graph>,
     tensors: BTreeMap<String, Tensor>,
+    pub(super) loan: Loan,
 }
 
 impl Inputs {
@@ -44,6 +46,12 @@ impl Inputs {
     pub fn tensor(mut self, name: &str, tensor: &Tensor) -> Self {
         self.tensors.insert(name.into(), tensor.clone());
         self
+    }
+
+    /// Runs calls with these inputs on what the loan holds. For a binding; not part of the API.
+    #[doc(hidden)]
+    pub fn lend(self, loan: Loan) -> Self {
+        Self { loan, ..self }
     }
 
     pub(super) fn require(&self, name: &str) -> Result<&Tensor> {

@@ -4,6 +4,7 @@
 
 #[cfg(feature = "ndarray")]
 mod arrays;
+mod call;
 mod device;
 mod element;
 mod finite;
@@ -13,12 +14,14 @@ mod names;
 mod plan;
 mod profile;
 mod program;
+mod ranks;
+mod request;
 #[cfg(feature = "safetensors")]
 mod saved;
-mod spread;
 mod state;
 mod tensor;
 mod vjp;
+mod wanted;
 #[cfg(feature = "safetensors")]
 mod weights;
 

@@ -2,14 +2,14 @@
 
 use super::inputs::Interface;
 use super::names::sealed::Tensors as _;
-use super::plan::{Prepared, Request, Wanted};
+use super::request::{Common, Request};
+use super::wanted::Wanted;
 use super::{Device, Inputs, Names, Plan, State, Tensor};
-use crate::backend::Call;
+use crate::backend::{Call, Runnable};
 use crate::base::fork::Lock;
 use crate::base::{Error, Result, hash, nearest, profile};
-use crate::dsl::{Builder, Guard, Scope, Traced};
+use crate::dsl::{Builder, Scope, Traced};
 use crate::ir::{Ir, Leaf, LeafId, NodeId, Role, StateKind};
-use crate::passes::Rewrites;
 use crate::schedule::Phase;
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -49,10 +49,7 @@ pub struct Program(pub(super) Arc<Inner>);
 
 pub(super) struct Inner {
     pub ir: Arc<Ir>,
-    pub interface: Arc<Interface>,
-    /// A test's choice, which holds on the reference too.
-    pub rewrites: Option<Rewrites>,
-    pub guards: Vec<Guard>,
+    pub common: Arc<Common>,
     outputs: Vec<Wanted>,
     /// What a step computes besides its outputs: the numbers that must be finite, and the next state.
     checks: Vec<Wanted>,
@@ -77,17 +74,8 @@ impl Program {
             .map(|output| Wanted { name: output.name, node: output.node, dtype: output.dtype })
             .collect();
         let checks = checks.into_iter().map(|(name, node)| Wanted { name, node, dtype: ir.declared.real }).collect();
-        let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Lock::default());
-        Self(Arc::new(Inner {
-            ir: Arc::new(ir),
-            interface,
-            rewrites: None,
-            guards,
-            outputs,
-            checks,
-            assigns,
-            requests,
-        }))
+        let common = Arc::new(Common { interface: Interface::of(&ir.declared), guards, rewrites: None });
+        Self(Arc::new(Inner { ir: Arc::new(ir), common, outputs, checks, assigns, requests: Lock::default() }))
     }
 
     /// A fresh state on a device. Each initial value follows from the seed and its name alone.
@@ -130,7 +118,7 @@ impl Program {
             }
             let assigned = || self.0.assigns.iter().map(|(leaf, _)| self.0.ir.leaf(*leaf));
             assigned().zip(rest.as_slice()).try_for_each(|(leaf, next)| state.check_next(leaf, next))?;
-            let entries = if inputs.is_spread() { Arc::make_mut(&mut state.entries) } else { state.entries_mut() };
+            let entries = if inputs.halo().is_some() { Arc::make_mut(&mut state.entries) } else { state.entries_mut() };
             for (leaf, tensor) in assigned().zip(rest) {
                 match (entries.get_mut(&leaf.name), leaf.role) {
                     (Some(entry), _) => entry.1 = tensor,
@@ -145,12 +133,12 @@ impl Program {
 
     /// How [`run`](Self::run) computes these outputs.
     pub fn plan_run(&self, outputs: impl Names) -> Result<Plan> {
-        self.request(&outputs.names(), false)?.plan()
+        Plan::of(&self.request(&outputs.names(), false)?)
     }
 
     /// How [`step`](Self::step) computes these outputs and the next state.
     pub fn plan_step(&self, outputs: impl Names) -> Result<Plan> {
-        self.request(&outputs.names(), true)?.plan()
+        Plan::of(&self.request(&outputs.names(), true)?)
     }
 
     /// The same program with only the rewrites whose bits are set.
@@ -159,17 +147,9 @@ impl Program {
     pub fn with_rewrites(&self, bits: u32) -> Self {
         let Inner { ir, outputs, checks, assigns, .. } = &*self.0;
         let (ir, outputs, checks, assigns) = (ir.clone(), outputs.clone(), checks.clone(), assigns.clone());
-        let (interface, requests) = (Arc::new(Interface::of(&ir.declared)), Lock::default());
-        Self(Arc::new(Inner {
-            ir,
-            interface,
-            rewrites: Some(Rewrites(bits)),
-            guards: self.0.guards.clone(),
-            outputs,
-            checks,
-            assigns,
-            requests,
-        }))
+        let (interface, guards) = (Interface::of(&ir.declared), self.0.common.guards.clone());
+        let common = Arc::new(Common { interface, guards, rewrites: Some(crate::passes::Rewrites(bits)) });
+        Self(Arc::new(Inner { ir, common, outputs, checks, assigns, requests: Lock::default() }))
     }
 
     pub(super) fn output(&self, name: &str) -> Result<&Wanted> {
@@ -177,22 +157,15 @@ impl Program {
     }
 
     /// Checks the inputs, compiles if need be, and finds what the request needs.
-    pub(super) fn begin(&self, request: &Request, state: &State, inputs: &Inputs) -> Result<(Arc<Prepared>, Call)> {
-        if let Some(halo) = inputs.halo() {
-            return request.begin_spread(halo, state, inputs, self.0.ir.declared.leaves.len());
-        }
-        let declared = &self.0.ir.declared;
-        let binding = self.0.interface.bind(declared, inputs, &state.device)?;
-        let prepared = request.prepared(&state.device)?;
-        let call = prepared.call(binding, inputs, state, declared.leaves.len())?;
-        Ok((prepared, call))
+    pub(super) fn begin(&self, request: &Request, state: &State, inputs: &Inputs) -> Result<(Arc<dyn Runnable>, Call)> {
+        request.begin(state, inputs, self.0.ir.declared.leaves.len())
     }
 
     fn call(&self, request: &Request, state: &State, inputs: &Inputs) -> Result<Vec<Tensor>> {
-        let (prepared, mut call) = self.begin(request, state, inputs)?;
+        let (runnable, mut call) = self.begin(request, state, inputs)?;
         call.key = hash::step_key(state.seed, state.steps);
-        let memories = prepared.runnable.run(Phase::Main, &mut call)?;
-        request.guards.check(request.tensors(0, memories, &call.binding, &state.device)?)
+        let memories = runnable.run(Phase::Main, &mut call)?;
+        request.guards.check(request.tensors(runnable.signature(), 0, memories, &call.binding, &state.device)?)
     }
 
     fn position(&self, name: &str) -> Result<usize> {
@@ -202,7 +175,7 @@ impl Program {
     }
 
     fn request(&self, names: &[&str], is_step: bool) -> Result<Arc<Request>> {
-        let Inner { ir, outputs, checks, assigns, rewrites, requests, .. } = &*self.0;
+        let Inner { ir, common, outputs, checks, assigns, requests } = &*self.0;
         let positions = names.iter().map(|name| self.position(name)).collect::<Result<Vec<usize>>>()?;
         let make = |(_, positions): &Choice| {
             let mut results: Vec<Wanted> = positions.iter().map(|&at| outputs[at].clone()).collect();
@@ -215,7 +188,7 @@ impl Program {
                 results.extend(checks.iter().cloned().chain(assigns.iter().map(next)));
             }
             let early = results.len();
-            Request::new(ir.clone(), self.0.interface.clone(), results, early, &self.0.guards, is_step, *rewrites)
+            Request::new(common, ir.clone(), results, early, is_step)
         };
         Ok(requests.lock().entry((is_step, positions)).or_insert_with_key(make).clone())
     }

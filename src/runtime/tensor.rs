@@ -1,7 +1,7 @@
 //! Arrays on a device.
 
 use super::{Device, Element};
-use crate::backend::Memory;
+use crate::backend::{Block, Memory};
 use crate::base::fork::{Lock, Once};
 use crate::base::{DType, Error, Result};
 use crate::graph::IndexMap;
@@ -71,6 +71,24 @@ impl Tensor {
         let memory = Memory::borrowed(owner, |owner| bytemuck::cast_slice(owner.as_ref()));
         check_length(shape.as_ref(), memory.len() / T::DTYPE.size())?;
         Ok(Self::of(device, shape.as_ref().to_vec(), T::DTYPE, memory))
+    }
+
+    /// A table of the caller's, read where it lies. For a binding; not part of the API.
+    #[doc(hidden)]
+    pub fn lent(device: &Device, shape: impl AsRef<[usize]>, dtype: DType, block: Block) -> Result<Self> {
+        let (memory, size) = (block.into_memory(device.0.pool()), dtype.size());
+        if !(memory.address() as usize | memory.len()).is_multiple_of(size) {
+            let (bytes, address) = (memory.len(), memory.address());
+            return Err(Error::input(format!("{bytes} bytes at {address:#x} are not aligned elements of {dtype}")));
+        }
+        check_length(shape.as_ref(), memory.len() / size)?;
+        Ok(Self::of(device, shape.as_ref().to_vec(), dtype, memory))
+    }
+
+    /// Where the first element is on the device, while the tensor lives. For a binding; not part of the API.
+    #[doc(hidden)]
+    pub fn address(&self) -> u64 {
+        self.0.memory.address()
     }
 
     /// The length of each axis.

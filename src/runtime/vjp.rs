@@ -1,9 +1,10 @@
 //! A program as a differentiable operation of another framework: a forward call, and later its backward call.
 
 use super::inputs::check_tensor;
-use super::plan::{Prepared, Request, Wanted};
+use super::request::Request;
+use super::wanted::Wanted;
 use super::{Device, Inputs, Plan, Program, State, Tensor};
-use crate::backend::Call;
+use crate::backend::{Call, Runnable};
 use crate::base::{Error, Result, Shape, hash, nearest, profile};
 use crate::ir::{Binary, Fold, Ir, Leaf, LeafId, MapKind, Node, NodeId, Op, Reduction, Role, SetId, Type, infer};
 use crate::schedule::Phase;
@@ -48,7 +49,7 @@ pub struct Vjp {
 #[derive(Clone)]
 pub struct Pullback {
     request: Arc<Request>,
-    prepared: Arc<Prepared>,
+    runnable: Arc<dyn Runnable>,
     cotangents: Arc<[Leaf]>,
     call: Call,
     device: Device,
@@ -89,7 +90,7 @@ impl Program {
             sum = push(&mut ir, Op::Binary(Binary::Add), &[sum, term], None)?;
         }
         for name in wrt {
-            let leaves = &self.0.interface.leaves;
+            let leaves = &self.0.common.interface.leaves;
             let node = leaves
                 .get(*name)
                 .and_then(|&leaf| ir.ids().find(|&node| ir[node].op == Op::Leaf(leaf)))
@@ -105,17 +106,8 @@ impl Program {
         }
         let cotangents = ir.declared.leaves[self.0.ir.declared.leaves.len()..].into();
         let ir = Arc::new(ir);
-        let requests = [false, true].map(|training| {
-            Request::new(
-                ir.clone(),
-                self.0.interface.clone(),
-                results.clone(),
-                outputs.len(),
-                &self.0.guards,
-                training,
-                self.0.rewrites,
-            )
-        });
+        let request = |training| Request::new(&self.0.common, ir.clone(), results.clone(), outputs.len(), training);
+        let requests = [false, true].map(request);
         Ok(Vjp { program: self.clone(), requests, cotangents })
     }
 }
@@ -125,21 +117,22 @@ impl Vjp {
     pub fn forward(&self, state: &State, inputs: &Inputs, mode: Mode) -> Result<(Vec<Tensor>, Pullback)> {
         profile::span("vjp forward", || {
             let (request, device) = (self.request(mode).clone(), state.device.clone());
-            let (prepared, mut call) = self.program.begin(&request, state, inputs)?;
+            let (runnable, mut call) = self.program.begin(&request, state, inputs)?;
             if let Mode::Train { seed } = mode {
                 call.key = hash::step_key(seed, 0);
             }
-            let memories = prepared.runnable.run(Phase::Main, &mut call)?;
-            let outputs = request.guards.check(request.tensors(0, memories, &call.binding, &device)?)?;
+            let memories = runnable.run(Phase::Main, &mut call)?;
+            let outputs =
+                request.guards.check(request.tensors(runnable.signature(), 0, memories, &call.binding, &device)?)?;
             let shape = |wanted: &Wanted| inputs.get(&wanted.name).map(|tensor| tensor.shape().to_vec());
             let shapes = request.results[request.early..].iter().map(shape).collect();
-            Ok((outputs, Pullback { request, prepared, cotangents: self.cotangents.clone(), call, device, shapes }))
+            Ok((outputs, Pullback { request, runnable, cotangents: self.cotangents.clone(), call, device, shapes }))
         })
     }
 
     /// How the forward and the backward call are computed.
     pub fn plan(&self, mode: Mode) -> Result<Plan> {
-        self.request(mode).plan()
+        Plan::of(self.request(mode))
     }
 
     fn request(&self, mode: Mode) -> &Arc<Request> {
@@ -153,8 +146,14 @@ impl Pullback {
     pub fn backward(&self, cotangents: &[Tensor]) -> Result<Vec<Tensor>> {
         let call = self.call_with(cotangents);
         let mut call = if let Ok(halo) = self.call.binding.halo() { halo.link.reported(call) } else { call }?;
-        let memories = profile::span("vjp backward", || self.prepared.runnable.run(Phase::Late, &mut call))?;
-        let gradients = self.request.tensors(self.request.early, memories, &call.binding, &self.device)?;
+        let memories = profile::span("vjp backward", || self.runnable.run(Phase::Late, &mut call))?;
+        let gradients = self.request.tensors(
+            self.runnable.signature(),
+            self.request.early,
+            memories,
+            &call.binding,
+            &self.device,
+        )?;
         let as_given = |(gradient, shape): (Tensor, &Option<Vec<usize>>)| match shape {
             Some(shape) if shape != gradient.shape() => {
                 Tensor::of(&self.device, shape.clone(), gradient.dtype(), gradient.memory().clone())
@@ -172,7 +171,7 @@ impl Pullback {
                 self.cotangents.len()
             )));
         }
-        let (mut call, sets) = (self.call.clone(), self.prepared.runnable.goal().0.sets());
+        let (mut call, sets) = (self.call.clone(), &self.runnable.signature().sets);
         let first = call.leaves.len() - cotangents.len();
         for ((leaf, tensor), memory) in self.cotangents.iter().zip(cotangents).zip(&mut call.leaves[first..]) {
             let rows = check_tensor(leaf, tensor, &self.device)

@@ -10,6 +10,7 @@ entity!(
     BufferId
 );
 
+#[derive(Clone)]
 pub(crate) struct Buffer {
     pub kind: BufferKind,
     pub set: SetId,

@@ -37,8 +37,6 @@ pub(crate) struct Schedule {
     pub phases: [Vec<Step>; 3],
     pub buffers: Vec<Buffer>,
     pub results: Vec<NodeId>,
-    /// How many results the main phase gives. The late phase gives the rest.
-    pub early: usize,
     /// The sets and maps that the static phase follows from.
     pub static_inputs: (Vec<SetId>, Vec<MapId>),
     /// The buffer that holds each stored node.
@@ -55,7 +53,7 @@ pub(crate) fn schedule(goal: Goal, early: usize, choices: &Fusion) -> Schedule {
     let phases = profile::span("fuse", || fuse::fuse(&ir, &roots, &tasks, &results));
     let (buffers, buffer_of) = profile::span("plan buffers", || exchange::plan(&ir, &phases, &results));
     let static_inputs = inputs_of(&ir, &phases[Phase::Static as usize]);
-    Schedule { ir, phases, buffers, results, early, static_inputs, buffer_of, roots }
+    Schedule { ir, phases, buffers, results, static_inputs, buffer_of, roots }
 }
 
 /// The sets that these steps depend on, and the maps that those sets' sizes do not settle.
@@ -72,34 +70,6 @@ fn inputs_of(ir: &Ir, steps: &[Step]) -> (Vec<SetId>, Vec<MapId>) {
 impl Schedule {
     pub fn buffer(&self, node: NodeId) -> BufferId {
         self.buffer_of[&node]
-    }
-
-    /// The bytes that a step moves if no row is found in a cache twice, and the operations of a GEMM.
-    pub fn traffic(&self, step: &Step, count: &dyn Fn(SetId) -> usize) -> (f64, f64) {
-        let ir = &self.ir;
-        let bytes = |node: NodeId, set| (count(set) * ir[node].ty.shape.size() * ir.storage(node).size()) as f64;
-        match step {
-            Step::Exchange(exchanges) => (exchanges.bytes(ir, count), 0.0),
-            Step::Gemm(gemm) => {
-                let operands = ir[gemm.node].args.iter().chain([&gemm.node]).map(|&node| bytes(node, ir[node].ty.set));
-                let rows = count(ir.sets().map(gemm.map).from) * gemm.stack;
-                (operands.sum(), 2.0 * (rows * gemm.widths[0] * gemm.widths[1]) as f64)
-            }
-            Step::Kernel(kernel) => {
-                let set_of = |row: RowId| match (kernel.rows[row.index()], kernel.domain.map()) {
-                    (Row::Shared, _) => SetId::SHARED,
-                    (_, Some(map)) if kernel.row_stage(row) == Stage::Loop => ir.sets().map(map).from,
-                    _ => kernel.domain.set(ir),
-                };
-                let places = || kernel.loads().chain(kernel.stores.iter().map(|(place, _)| *place));
-                let tables: BTreeSet<_> =
-                    places().map(|place| (place.node, place.row, place.row_size * place.dtype.size())).collect();
-                let rows: BTreeSet<RowId> = places().map(|place| place.row).collect();
-                let indexed = rows.into_iter().filter(|row| matches!(kernel.rows[row.index()], Row::Via(..)));
-                let moved = tables.into_iter().map(|(_, row, bytes)| (row, bytes)).chain(indexed.map(|row| (row, 4)));
-                (moved.map(|(row, bytes)| (count(set_of(row)) * bytes) as f64).sum(), 0.0)
-            }
-        }
     }
 
     pub fn steps(&self) -> impl Iterator<Item = &Step> {

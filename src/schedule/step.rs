@@ -2,7 +2,7 @@
 
 use super::kernel::Kernel;
 use super::roots;
-use crate::ir::{Exchange, Ir, MapId, NodeId, Op, Origin, SetId};
+use crate::ir::{Exchange, Ir, MapId, NodeId, Op, Origin};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
@@ -89,16 +89,6 @@ impl Gemm {
 impl Exchanges {
     pub fn kinds<'a>(&'a self, ir: &'a Ir) -> impl Iterator<Item = Exchange> + 'a {
         self.nodes.iter().filter_map(|&node| if let Op::Exchange(kind) = ir[node].op { Some(kind) } else { None })
-    }
-
-    /// The bytes of the halos and totals.
-    pub(super) fn bytes(&self, ir: &Ir, count: &dyn Fn(SetId) -> usize) -> f64 {
-        let bytes = |(kind, &node): (Exchange, &NodeId)| {
-            let [after, before] = [node, ir[node].args[0]].map(|node| count(ir[node].ty.set));
-            let rows = if matches!(kind, Exchange::AllReduce(_)) { after } else { after.abs_diff(before) };
-            rows * ir[node].ty.shape.size() * ir.storage(node).size()
-        };
-        self.kinds(ir).zip(&self.nodes).map(bytes).sum::<usize>() as f64
     }
 
     pub(super) fn title(&self, ir: &Ir) -> String {

@@ -69,6 +69,48 @@ fn a_copied_cache_serves_new_graphs_without_a_compiler() {
     assert!(folder.read("served.npy") == folder.read("fresh.npy"));
 }
 
+fn bytes(folder: &Folder) -> u64 {
+    entries(folder).iter().map(|entry| entry.metadata().unwrap().len()).sum()
+}
+
+#[test]
+fn the_cache_keeps_to_its_limit_by_evicting_what_was_used_longest_ago() {
+    let folder = Folder::new();
+    let expected = json(&train(&folder, "cache").output().unwrap());
+    let used = entries(&folder);
+    // Larger than all the rest, and younger until those are used again.
+    let (unused, size) = (folder.path("cache/kernels-v1/cpu/other/unused.so"), 8 * bytes(&folder));
+    std::fs::create_dir(unused.parent().unwrap()).unwrap();
+    std::fs::write(&unused, vec![0; size as usize]).unwrap();
+    std::fs::remove_file(folder.path("cache/kernels-v1/cpu.bytes")).unwrap();
+    for (entry, days) in used.iter().map(|entry| (entry, 2)).chain([(&unused, 1)]) {
+        let then = std::time::SystemTime::now() - std::time::Duration::from_secs(days * 86400);
+        std::fs::File::open(entry).unwrap().set_modified(then).unwrap();
+    }
+    let limited = |limit: u64| {
+        let mut command = train(&folder, "cache");
+        command.env("SUNSTAR_CACHE_LIMIT", limit.to_string());
+        command
+    };
+    let all = entries(&folder).len();
+    json(&limited(0).env("PATH", "").env_remove("SUNSTAR_CC").output().unwrap());
+    assert_eq!(entries(&folder).len(), all, "a machine with no compiler has evicted");
+
+    std::fs::remove_file(&used[0]).unwrap();
+    json(&limited(size).output().unwrap());
+    assert!(!unused.parent().unwrap().exists() && used.iter().all(|entry| entry.exists()));
+
+    // Neither has room for its own kernels, so each evicts what the other is about to load.
+    let limit = bytes(&folder) / 3;
+    used.iter().for_each(|entry| std::fs::remove_file(entry).unwrap());
+    let racing = [0, 1].map(|_| limited(limit).stdout(Stdio::piped()).spawn().unwrap());
+    racing.into_iter().for_each(|child| assert_same_losses(&json(&child.wait_with_output().unwrap()), &expected, 0.0));
+    std::fs::remove_dir_all(folder.path("cache")).unwrap();
+    json(&limited(limit).output().unwrap());
+    assert!((1..=limit).contains(&bytes(&folder)));
+    failed(&train(&folder, "new").env("SUNSTAR_CACHE_LIMIT", "lots").output().unwrap(), 1, "is \"lots\"...500M");
+}
+
 #[test]
 fn a_compiler_that_fails_is_named() {
     let folder = Folder::new();

@@ -130,6 +130,16 @@ impl Probe {
         Some(unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()).filter(|text| !text.is_empty())
     }
 
+    /// Each wait since the last reset: the stream that waits, the one that it waits for, and the launches until then.
+    pub fn waits(&self) -> Vec<[u64; 3]> {
+        let wait = |index: usize| {
+            let mut found = [0; 3];
+            let wait = &mut found;
+            call!(self, gpu_sim_wait(index: usize, wait: &mut [u64; 3]) -> bool).then_some(found)
+        };
+        (0..).map_while(wait).collect()
+    }
+
     /// Starts or stops recording launches, which slows them a little.
     pub fn record(&self, on: bool) {
         call!(self, gpu_sim_record(on: bool) -> ());

@@ -10,6 +10,7 @@ mod determinism;
 mod fusion;
 mod guest;
 mod inputs;
+mod lending;
 mod misuse;
 mod numerics;
 mod operators;

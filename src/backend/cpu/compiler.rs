@@ -1,6 +1,8 @@
 //! Builds C kernels with the system's compiler, and loads them.
 
-use crate::backend::cache::{self, Loaded};
+use crate::artifact::Code;
+use crate::backend::cache;
+use crate::backend::loaded::Loaded;
 use crate::base::fork::Once;
 use crate::base::{Error, ErrorKind, Result};
 use crate::codegen::{ENTRY, Source};
@@ -8,6 +10,9 @@ use crate::target::Target;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
+
+/// The folder of the cache.
+const KIND: &str = "cpu";
 
 /// No fast maths and no fused products: a recomputed value must have the same bits.
 const FLAGS: &[&str] = &[
@@ -66,6 +71,12 @@ const PROCESSORS: &[Processor] = &[
 ];
 
 impl Processor {
+    /// The level that kernels for `target` are compiled for, which this processor must have.
+    pub(super) fn of(target: &Target) -> Result<&'static Self> {
+        let level = PROCESSORS.iter().find(|level| level.target == *target && (level.is_present)());
+        level.ok_or_else(|| Error::internal(format!("this processor cannot run kernels for {target:?}")))
+    }
+
     /// The level that `SUNSTAR_CPU` names, or else the best that this processor has.
     pub fn chosen() -> Result<&'static Self> {
         let wanted = std::env::var("SUNSTAR_CPU").unwrap_or_default();
@@ -99,42 +110,47 @@ pub(super) fn find() -> Result<PathBuf> {
     .map_err(|message| Error::device(message).help(help))
 }
 
-pub(super) fn load(processor: &Processor, sources: &[&Source]) -> Result<Vec<Arc<Library>>> {
+pub(super) fn load(processor: &Processor, codes: &[Code]) -> Result<Vec<Arc<Library>>> {
     static LOADED: Once<Loaded<Library>> = Once::new();
     let compiler = find();
-    LOADED.get_or_init(Loaded::default).get(sources, |source| obtain(processor, &compiler, source), Ok)
+    let library = |code: &Code| match code {
+        Code::Source(source) => {
+            let (entry, content) = obtain(processor, &compiler, source)?;
+            entry.and_then(|entry| open(&entry).ok()).map_or_else(|| open_copy(&content), Ok)
+        }
+        Code::Binary(content) => open_copy(content),
+    };
+    LOADED.get_or_init(Loaded::default).get(codes, library, Ok)
 }
 
+/// A kernel's shared library, and the entry of the cache that has just been found to hold it.
+///
 /// The cache has a folder for each source and processor, and in it a file for each compiler.
-fn obtain(processor: &Processor, compiler: &Result<PathBuf>, source: &Source) -> Result<Library> {
+fn obtain(processor: &Processor, compiler: &Result<PathBuf>, source: &Source) -> Result<(Option<PathBuf>, Vec<u8>)> {
     let platform = [&source.text, std::env::consts::ARCH, std::env::consts::OS];
     let folder =
-        cache::folder("cpu").map(|all| all.join(cache::fingerprint(&[&platform, FLAGS, processor.flags].concat())));
-    let cached = |entry: &Path| cache::read(entry).map(|content| open(entry).or_else(|_| open_copy(&content)));
+        cache::folder(KIND).map(|all| all.join(cache::fingerprint(&[&platform, FLAGS, processor.flags].concat())));
+    let cached = |entry: PathBuf| cache::read(&entry).map(|content| (Some(entry), content));
     let compiler = match compiler {
         Ok(compiler) => compiler,
         Err(missing) => {
             let mut entries: Vec<PathBuf> =
                 folder.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|entry| entry.path()).collect();
             entries.sort();
-            return entries.iter().filter_map(|entry| cached(entry)).reduce(Result::or).unwrap_or_else(|| {
-                let cache = cache::folder("cpu").unwrap_or_default();
-                Err(Error::device(format!(
-                    "a kernel for {} is not in {}, and {missing}",
-                    processor.name,
-                    cache.display()
-                )))
+            return entries.into_iter().find_map(cached).ok_or_else(|| {
+                let (level, cache) = (processor.name, cache::folder(KIND).unwrap_or_default());
+                Error::device(format!("a kernel for {level} is not in {}, and {missing}", cache.display()))
             });
         }
     };
     let stamp = compiler.metadata().map(|file| (file.len(), file.modified().ok())).ok();
-    let entry = folder.map(|folder| folder.join(cache::fingerprint(&[&format!("{compiler:?} {stamp:?}")]) + ".so"));
-    if let Some(Ok(library)) = entry.as_deref().and_then(cached) {
-        return Ok(library);
+    let entry = folder.map(|folder| folder.join(cache::fingerprint(&[format!("{compiler:?} {stamp:?}")]) + ".so"));
+    if let Some(found) = entry.clone().and_then(cached) {
+        return Ok(found);
     }
     let content = build(processor, compiler, source)?;
-    entry.iter().for_each(|entry| cache::write(entry, &content));
-    entry.as_deref().and_then(cached).unwrap_or_else(|| open_copy(&content))
+    entry.iter().try_for_each(|entry| cache::write(KIND, entry, &content))?;
+    Ok(entry.and_then(cached).unwrap_or((None, content)))
 }
 
 fn build(processor: &Processor, compiler: &Path, source: &Source) -> Result<Vec<u8>> {
@@ -195,7 +211,7 @@ fn scratch_folder() -> Result<tempfile::TempDir> {
     })
 }
 
-/// For a cache that cannot be written, or run from.
+/// For a saved kernel, and for a cache that cannot be written or run from.
 fn open_copy(content: &[u8]) -> Result<Library> {
     let folder = scratch_folder()?;
     let path = folder.path().join("kernel.so");

@@ -1,18 +1,17 @@
 //! Matrix products, cut into tiles by their shapes alone, so that the thread count never changes a bit.
 
-use super::Cpu;
 use super::compiler::Library;
-use crate::backend::executable::Product;
+use super::workers::Workers;
+use crate::backend::engine::Product;
+use crate::backend::memory::Memory;
 use crate::base::{DType, Result};
+use crate::target::Work;
 use num_traits::Float;
 
-/// The most rows of the result in one tile. Each tile packs the matrix anew, which this many rows make cheap.
-const TILE_ROWS: usize = 768;
+/// A whole number of the blocks of rows that `kernels/gemm.c` takes at a time.
 const BLOCK_ROWS: usize = 24;
-/// A long sum is cut into parts of at least this many terms, and into at most this many parts and elements in all.
-const PART_TERMS: usize = 1024;
-const MAX_PARTS: usize = 64;
-const MAX_PART_ELEMENTS: usize = 1 << 22;
+
+type Allocate<'a> = &'a dyn Fn(usize) -> Result<Memory>;
 
 /// About how many vector operations the products take.
 fn cost(products: &[Product]) -> usize {
@@ -22,18 +21,18 @@ fn cost(products: &[Product]) -> usize {
 /// # Safety
 /// The products must describe live matrices of `real`s, and results that overlap nothing else.
 pub(super) unsafe fn multiply(
-    cpu: &Cpu,
     kernel: &Library,
     products: &[Product],
     real: DType,
-    timed: bool,
+    workers: &Workers<'_>,
+    allocate: Allocate<'_>,
 ) -> Result<Option<f64>> {
     // SAFETY: passed on to the caller.
     unsafe {
         if real == DType::F64 {
-            tiled::<f64>(cpu, kernel, products, timed)
+            tiled::<f64>(kernel, products, workers, allocate)
         } else {
-            tiled::<f32>(cpu, kernel, products, timed)
+            tiled::<f32>(kernel, products, workers, allocate)
         }
     }
 }
@@ -48,19 +47,24 @@ struct Tile {
 
 /// # Safety
 /// The products must describe live matrices of `T`s, and `kernel` must be the one for `T`.
-unsafe fn tiled<T: Float>(cpu: &Cpu, kernel: &Library, products: &[Product], timed: bool) -> Result<Option<f64>> {
-    let size = size_of::<T>();
+unsafe fn tiled<T: Float>(
+    kernel: &Library,
+    products: &[Product],
+    workers: &Workers<'_>,
+    allocate: Allocate<'_>,
+) -> Result<Option<f64>> {
+    let (size, &Work { tile_rows, part_terms, product_parts, part_elements, .. }) = (size_of::<T>(), workers.choices);
     let parts = |&Product { sizes: [m, n, k], .. }: &Product| {
-        (k / PART_TERMS).min(MAX_PARTS).min(MAX_PART_ELEMENTS / (m * n) / products.len()).max(1)
+        (k / part_terms).min(product_parts).min(part_elements / (m * n) / products.len()).max(1)
     };
     // The first part goes straight into the result.
     let spare = |product: &Product| (parts(product) - 1) * product.sizes[0] * product.sizes[1] * size;
-    let scratch = cpu.pool.allocate(products.iter().map(spare).sum())?;
+    let scratch = allocate(products.iter().map(spare).sum())?;
     let (mut tiles, mut later_parts, mut next) = (Vec::new(), Vec::new(), scratch.address());
     for (at, product) in products.iter().enumerate() {
         let ([m, n, k], parts) = (product.sizes, parts(product));
         // Equal tiles, of the kernel's whole blocks, so that a few of them still share out evenly.
-        let height = m.div_ceil(m.div_ceil(TILE_ROWS).max(1)).max(1).next_multiple_of(BLOCK_ROWS);
+        let height = m.div_ceil(m.div_ceil(tile_rows).max(1)).max(1).next_multiple_of(BLOCK_ROWS);
         for part in 0..parts {
             let mut c = product.c;
             if part > 0 {
@@ -77,7 +81,7 @@ unsafe fn tiled<T: Float>(cpu: &Cpu, kernel: &Library, products: &[Product], tim
         }
     }
     // SAFETY: a tile lies within its product's matrices, and no two tiles write the same element.
-    let imbalance = cpu.team.share(tiles.len(), cost(products), timed, |_, at| unsafe {
+    let imbalance = workers.share(tiles.len(), cost(products), |_, at| unsafe {
         tile(kernel, &products[tiles[at].product], &tiles[at], size)
     });
     for (part, &Product { sizes: [m, n, _], c, .. }) in later_parts {

@@ -1,7 +1,6 @@
 //! The driver's objects, each freed when it is dropped. All of a device's work goes to one stream, in order.
 
 use super::{libraries, nvrtc};
-use crate::backend::lock;
 use crate::backend::memory::Heap;
 use crate::base::fork::{Once, generation};
 use crate::base::{Error, ErrorKind, Result};
@@ -10,7 +9,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use std::any::Any;
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// CUDA 12.0: the oldest driver that loads what NVRTC 12 makes.
@@ -43,6 +42,11 @@ pub(super) fn check(result: CUresult, action: &str) -> Result<()> {
         }
         _ => error(ErrorKind::Device),
     })
+}
+
+/// Locks a mutex whose content stays valid even if a holder panicked.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The generation of the process that started the driver.
@@ -230,14 +234,14 @@ impl Drop for Allocation {
 }
 
 /// A loaded kernel.
-pub(super) struct Module {
+pub(in crate::backend) struct Module {
     function: Handle<sys::CUfunc_st>,
     module: Owned<sys::CUmodule>,
 }
 
 impl Module {
     /// Loads the cubin, or the PTX if the driver cannot use that.
-    pub fn load(context: &Arc<Context>, image: &nvrtc::Image) -> Result<Self> {
+    pub(super) fn load(context: &Arc<Context>, image: &nvrtc::Image) -> Result<Self> {
         context.bind()?;
         let (mut handle, mut function, ptx) = (null_mut(), null_mut(), [image.ptx.as_bytes(), &[0]].concat());
         // SAFETY: both images are NVRTC's, whole, and the PTX ends in a zero byte.
@@ -342,6 +346,24 @@ impl Event {
             check(sys::cuEventCreate(&mut handle, 0), "make an event")?;
             let event = Self(Owned { handle, free: sys::cuEventDestroy_v2, context: context.clone() });
             check(sys::cuEventRecord(handle, context.stream.0), "record an event").map(|()| event)
+        }
+    }
+
+    /// Makes the next work in `later` wait for all that is in `earlier` now, without making the host wait.
+    ///
+    /// # Safety
+    /// The context must be current, and both streams must be live in it.
+    pub unsafe fn order(context: &Arc<Context>, earlier: sys::CUstream, later: sys::CUstream) -> Result<()> {
+        let mut handle = null_mut();
+        // SAFETY: the event is made before it is used, and the driver keeps it for as long as a stream waits for it.
+        unsafe {
+            check(
+                sys::cuEventCreate(&mut handle, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32),
+                "make an event",
+            )?;
+            let _event = Owned { handle, free: sys::cuEventDestroy_v2, context: context.clone() };
+            check(sys::cuEventRecord(handle, earlier), "record an event")?;
+            check(sys::cuStreamWaitEvent(later, handle, 0), "order two streams")
         }
     }
 

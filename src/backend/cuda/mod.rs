@@ -1,24 +1,29 @@
 //! CUDA: kernels from NVRTC, matmuls in cuBLAS, and a step that repeats replayed as a CUDA graph.
 //!
 //! Invariant: all of a GPU's work goes to one stream under one lock. So memory can return to the pool while kernels
-//! that use it are still queued: its next user queues behind them.
+//! that use it are still queued: its next user queues behind them. Events place that work within a caller's stream,
+//! which may be one that cannot be recorded.
 
 mod blas;
 mod driver;
 mod libraries;
 pub(crate) mod nvrtc;
 
-use super::cache::Loaded;
-use super::executable::{Batch, Built, Compiled, Engine, Executable, Launch, Timing};
-use super::{Backend, Memory, Pool, Runnable, Source, lock};
-use crate::base::{Recent, Result};
+use super::device::{Backend, Runnable, Source};
+use super::engine::{Batch, Engine, Launch, Timing};
+use super::instance::Instance;
+use super::loaded::Loaded;
+use super::loan::Loan;
+use super::memory::{Memory, Pool};
+use crate::artifact::{Action, Artifact, Code};
+use crate::base::{Error, Recent, Result};
 use crate::codegen::{self, Arg};
 use crate::graph::{Indices, WorkList};
-use crate::schedule::{Schedule, Step};
+use crate::schedule::BufferId;
 use crate::target::{Choices, Target};
 use blas::Blas;
 use cudarc::driver::sys;
-use driver::{Context, Event, Module, Replay, check};
+use driver::{Context, Event, Module, Replay, check, lock};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Instant;
 
@@ -42,11 +47,6 @@ pub(crate) struct Cuda {
 struct Stream {
     blas: Option<Blas>,
     take_rows: Option<Arc<Module>>,
-}
-
-pub(super) struct Kernel {
-    module: Arc<Module>,
-    block: usize,
 }
 
 /// The launches that a program has made lately, as words, each with its recording if it came twice.
@@ -103,13 +103,15 @@ impl Cuda {
         Ok(lock(&self.stream))
     }
 
-    fn load(&self, sources: &[&codegen::Source]) -> Result<Vec<Arc<Module>>> {
+    fn modules(&self, codes: &[Code]) -> Result<Vec<Arc<Module>>> {
         driver::check_not_forked()?;
-        self.modules.get(
-            sources,
-            |source| nvrtc::compile(&source.text, self.context.arch),
-            |image| Module::load(&self.context, &image),
-        )
+        let image = |code: &Code| match code {
+            Code::Source(source) => nvrtc::compile(&source.text, self.context.arch),
+            Code::Binary(bytes) => {
+                nvrtc::Image::from_bytes(bytes).ok_or_else(|| Error::internal("a kernel has no image"))
+            }
+        };
+        self.modules.get(codes, image, |image| Module::load(&self.context, &image))
     }
 
     fn copy_in(&self, bytes: &[u8]) -> Result<Memory> {
@@ -143,23 +145,24 @@ impl Cuda {
 
     /// # Safety
     /// As for [`Engine::execute`].
-    unsafe fn launch(&self, stream: &Stream, launch: &Launch<'_, Kernel>, batch: &Batch<'_, Replays>) -> Result<()> {
+    unsafe fn launch(&self, stream: &Stream, launch: &Launch<'_, Module>, batch: &Batch<'_, Replays>) -> Result<()> {
         match launch {
-            Launch::Gemm(products) => {
+            Launch::Gemm { dtype, products, .. } => {
                 let blas = stream.blas.as_ref().expect("cuBLAS starts when a program with a matmul is compiled");
                 // SAFETY: the caller vouches for the products.
-                products.iter().try_for_each(|product| unsafe { blas.multiply(product, batch.real) })
+                products.iter().try_for_each(|product| unsafe { blas.multiply(product, *dtype) })
             }
-            Launch::Kernel { code, words, rows, work } => {
+            Launch::Kernel { kernel, launch, words, rows, work } => {
                 levels(*rows, work).enumerate().try_for_each(|(level, (items, count))| {
-                    let word = |(arg, &word): (&Arg, &u64)| if *arg == Arg::Key { self.key.address() } else { word };
+                    let word =
+                        |(arg, &word): (&Arg<BufferId>, &u64)| if *arg == Arg::Key { self.key.address() } else { word };
                     let own = [items, count as u64, u64::from(level > 0), batch.slots];
-                    let mut words: Vec<u64> = code.launch.args.iter().zip(words).map(word).chain(own).collect();
+                    let mut words: Vec<u64> = launch.args.iter().zip(words).map(word).chain(own).collect();
                     // SAFETY: the caller vouches for the words, and the template's own four follow them.
                     unsafe {
-                        code.kernel.module.launch(
-                            count.saturating_mul(code.launch.threads_per_item),
-                            code.kernel.block,
+                        kernel.launch(
+                            count.saturating_mul(launch.threads_per_item),
+                            batch.choices.loops.block,
                             &mut words,
                         )
                     }
@@ -173,7 +176,7 @@ impl Cuda {
     unsafe fn launch_timed(
         &self,
         stream: &Stream,
-        launches: &[Launch<'_, Kernel>],
+        launches: &[Launch<'_, Module>],
         batch: &Batch<'_, Replays>,
     ) -> Result<Vec<Timing>> {
         self.context.synchronize()?;
@@ -200,17 +203,17 @@ fn levels(rows: usize, work: &Option<(Arc<WorkList>, Vec<u64>)>) -> impl Iterato
 }
 
 /// Everything that a recording of these launches would fix.
-fn signature(launches: &[Launch<'_, Kernel>], slots: u64) -> Vec<u64> {
+fn signature(launches: &[Launch<'_, Module>], slots: u64) -> Vec<u64> {
     let mut signature = vec![slots];
     for launch in launches {
         match launch {
-            Launch::Kernel { code, words, rows, work } => {
-                signature.push(Arc::as_ptr(&code.kernel.module) as u64);
+            Launch::Kernel { kernel, words, rows, work, .. } => {
+                signature.push(std::ptr::from_ref::<Module>(kernel) as u64);
                 signature.extend(
                     words.iter().copied().chain(levels(*rows, work).flat_map(|(items, count)| [items, count as u64])),
                 );
             }
-            Launch::Gemm(products) => signature.extend(products.iter().flat_map(|product| {
+            Launch::Gemm { products, .. } => signature.extend(products.iter().flat_map(|product| {
                 product.sizes.map(|size| size as u64).into_iter().chain([product.a.0, product.b.0, product.c])
             })),
         }
@@ -234,7 +237,7 @@ impl Backend for Cuda {
     }
 
     fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>> {
-        Executable::prepare(self, source.schedule(&Choices::of(&Target::CUDA).fusion)?)
+        Instance::load(self, source.artifact(Target::CUDA)?)
     }
 
     fn upload(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Memory> {
@@ -256,8 +259,9 @@ impl Backend for Cuda {
             (self.pool.allocate(row_bytes.saturating_mul(rows.len()))?, self.copy_in(bytemuck::cast_slice(rows))?);
         let source =
             codegen::Source { text: include_str!("../../../kernels/take_rows.cu").into(), calls_library: false };
-        let module = self.load(&[&source])?.remove(0);
-        let unit = [16, 4].into_iter().find(|unit| row_bytes.is_multiple_of(*unit)).unwrap_or(1);
+        let module = self.modules(&[Code::Source(source)])?.remove(0);
+        let unit =
+            [16, 4].into_iter().find(|unit| (row_bytes | table.address() as usize).is_multiple_of(*unit)).unwrap_or(1);
         let [row_bytes, unit, count] = [row_bytes, unit, taken.len() / unit].map(|size| size as u64);
         let (mut stream, mut words) =
             (self.stream()?, [table.address(), rows.address(), taken.address(), row_bytes, unit, count]);
@@ -272,27 +276,36 @@ impl Backend for Cuda {
         let _stream = self.stream()?;
         self.context.synchronize()
     }
+
+    fn follow(&self, loan: &Loan) -> Result<()> {
+        let Some(lent) = loan.stream else { return Ok(()) };
+        let _stream = self.stream()?;
+        // SAFETY: the lender vouches for its stream.
+        unsafe { Event::order(&self.context, lent as sys::CUstream, self.context.stream.0) }
+    }
+
+    fn precede(&self, loan: &Loan) -> Result<()> {
+        let Some(lent) = loan.stream else { return Ok(()) };
+        let _stream = self.stream()?;
+        // SAFETY: the lender vouches for its stream.
+        unsafe { Event::order(&self.context, self.context.stream.0, lent as sys::CUstream) }
+    }
 }
 
 impl Engine for Cuda {
-    type Kernel = Kernel;
-    type Notes = Replays;
+    type Kernel = Module;
+    type History = Replays;
 
-    fn compile(&self, schedule: &Schedule) -> Result<Built<Self>> {
-        if schedule.steps().any(|step| matches!(step, Step::Gemm(_))) {
+    const ALIGNMENT: u64 = Target::CUDA.vector_bytes as u64;
+
+    fn load(&self, artifact: &Artifact) -> Result<Vec<Arc<Module>>> {
+        if artifact.steps().any(|step| matches!(step.action, Action::Gemm(_))) {
             let mut stream = self.stream()?;
             if stream.blas.is_none() {
                 stream.blas = Some(Blas::new(&self.context, &self.pool)?);
             }
         }
-        let choices = Choices::of(&Target::CUDA);
-        let (sources, launches): (Vec<_>, Vec<_>) =
-            schedule.kernels().map(|kernel| codegen::generate(&schedule.ir, kernel, &Target::CUDA, &choices)).unzip();
-        let modules = self.load(&sources.iter().collect::<Vec<_>>())?.into_iter();
-        let compiled = modules
-            .zip(launches)
-            .map(|(module, launch)| Compiled { kernel: Kernel { module, block: choices.loops.block }, launch });
-        Ok((compiled.collect(), Replays::default()))
+        self.modules(&artifact.kernels)
     }
 
     fn address_of(&self, indices: &Indices) -> Result<u64> {
@@ -307,8 +320,18 @@ impl Engine for Cuda {
         self.copy_to(memory, bytes)
     }
 
-    unsafe fn execute(&self, launches: &[Launch<'_, Kernel>], batch: Batch<'_, Replays>) -> Result<Vec<Timing>> {
-        batch.notes.device.get_or_init(|| (self.context.clone(), self.stream.clone()));
+    unsafe fn copy(&self, from: &Memory, to: &Memory) -> Result<()> {
+        assert!([from, to].iter().all(|end| end.is_reachable_from(&self.pool)) && from.len() == to.len());
+        if from.len() == 0 {
+            return Ok(());
+        }
+        let (_stream, stream) = (self.stream()?, self.context.stream.0);
+        // SAFETY: both are this long, and the caller vouches that `to` is its own.
+        check(unsafe { sys::cuMemcpyDtoDAsync_v2(to.address(), from.address(), from.len(), stream) }, "align a table")
+    }
+
+    unsafe fn execute(&self, launches: &[Launch<'_, Module>], batch: &Batch<'_, Replays>) -> Result<Vec<Timing>> {
+        batch.history.device.get_or_init(|| (self.context.clone(), self.stream.clone()));
         let stream = self.stream()?;
         for (at, word) in (0..).step_by(4).zip(batch.key.into_iter().flatten()) {
             check(
@@ -319,11 +342,11 @@ impl Engine for Cuda {
         }
         if batch.timed {
             // SAFETY: passed on to the caller.
-            return unsafe { self.launch_timed(&stream, launches, &batch) };
+            return unsafe { self.launch_timed(&stream, launches, batch) };
         }
         // SAFETY: passed on to the caller.
-        let launch_all = || launches.iter().try_for_each(|launch| unsafe { self.launch(&stream, launch, &batch) });
-        let (signature, mut seen) = (signature(launches, batch.slots), lock(&batch.notes.seen));
+        let launch_all = || launches.iter().try_for_each(|launch| unsafe { self.launch(&stream, launch, batch) });
+        let (signature, mut seen) = (signature(launches, batch.slots), lock(&batch.history.seen));
         match seen.find(|(known, _)| *known == signature).filter(|_| launches.len() > 1) {
             Some((_, recording)) => {
                 if recording.is_none() {

@@ -7,6 +7,9 @@ use crate::base::{Error, Result};
 use cudarc::nvrtc::sys::{self, nvrtcProgram, nvrtcResult};
 use std::ffi::{CString, c_char};
 
+/// The folder of the cache.
+const KIND: &str = "cuda";
+
 /// No fused products, so that a recomputed value has the same bits. ptxas logs registers and spills.
 const OPTIONS: [&str; 3] = ["--std=c++17", "--fmad=false", "--ptxas-options=-v"];
 /// ptxas spills a few registers if another block then fits. This stops that, but costs other kernels many registers.
@@ -28,6 +31,16 @@ impl Image {
     }
 
     /// A stack frame that the PTX does not ask for is ptxas's own, even if it counts no spill.
+    /// The log, the PTX and the cubin, with a zero byte after each text.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [self.log.as_bytes(), self.ptx.as_bytes(), &self.cubin].join(&0)
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let [log, ptx, cubin] = bytes.splitn(3, |&byte| byte == 0).collect::<Vec<_>>()[..] else { return None };
+        Some(Self { cubin: cubin.to_vec(), ptx: text(ptx), log: text(log) })
+    }
+
     fn spills(&self) -> bool {
         let has = |what: &str| self.log.contains(what) && !self.log.contains(&format!(" 0{what}"));
         has(" bytes spill stores") || has(" bytes stack frame") && !self.ptx.contains(".local")
@@ -50,22 +63,17 @@ pub(crate) fn compile_all(sources: &[&str], arch: u32) -> Result<Vec<Image>> {
 
 pub(crate) fn compile(source: &str, arch: u32) -> Result<Image> {
     let target = format!("{:?} {arch}", version()?);
-    let entry = cache::folder("cuda")
+    let entry = cache::folder(KIND)
         .map(|folder| folder.join(cache::fingerprint(&[&[source, &target, NO_SQUEEZING], &OPTIONS[..]].concat())));
-    // An entry is the log, the PTX and the cubin, with a zero byte after each text.
-    if let Some(content) = entry.as_deref().and_then(cache::read)
-        && let [log, ptx, cubin] = content.splitn(3, |&byte| byte == 0).collect::<Vec<_>>()[..]
-    {
-        return Ok(Image { cubin: cubin.to_vec(), ptx: text(ptx), log: text(log) });
+    if let Some(image) = entry.as_deref().and_then(cache::read).and_then(|content| Image::from_bytes(&content)) {
+        return Ok(image);
     }
     let mut image = build(source, arch, None)?;
     if image.spills() {
         // An older ptxas may lack the option, and a kernel that spills still works.
         image = build(source, arch, Some(NO_SQUEEZING)).unwrap_or(image);
     }
-    entry
-        .iter()
-        .for_each(|entry| cache::write(entry, &[image.log.as_bytes(), image.ptx.as_bytes(), &image.cubin].join(&0)));
+    entry.iter().try_for_each(|entry| cache::write(KIND, entry, &image.to_bytes()))?;
     Ok(image)
 }
 

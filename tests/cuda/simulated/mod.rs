@@ -2,6 +2,7 @@
 
 mod counts;
 mod faults;
+mod lending;
 mod steady;
 
 use crate::probe::Probe;

@@ -18,6 +18,8 @@ pub struct Ledger {
     pub failing_capture: Countdown,
     pub recording: bool,
     pub launches: Vec<Record>,
+    /// The stream that waits, the one that it waits for, and the launches until then.
+    pub waits: Vec<[u64; 3]>,
     pub last_error: CString,
 }
 

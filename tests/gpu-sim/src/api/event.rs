@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::state::current;
 use super::{Handle, Out, driver_status, export};
 use crate::error::{Code, Result, ensure, fail};
+use crate::ledger;
 
 const DISABLE_TIMING: u32 = 2;
 
@@ -12,6 +13,7 @@ const DISABLE_TIMING: u32 = 2;
 pub struct Event {
     is_timed: bool,
     mark: Mark,
+    stream: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,7 +27,7 @@ export! { driver_status;
     fn cuEventCreate(event: Out<Handle>, flags: u32) {
         ensure!(flags <= 3, NotSupported, "the flags {flags:#x} are not modelled");
         let is_timed = flags & DISABLE_TIMING == 0;
-        event.set(current()?.context.events.add(Event { is_timed, mark: Mark::Unrecorded }))
+        event.set(current()?.context.events.add(Event { is_timed, mark: Mark::Unrecorded, stream: 0 }))
     }
 
     fn cuEventDestroy_v2(event: Handle) {
@@ -35,7 +37,8 @@ export! { driver_status;
     fn cuEventRecord(event: Handle, stream: Handle) {
         let context = &mut current()?.context;
         let mark = if context.capture(stream)?.is_some() { Mark::CapturedOn(stream) } else { Mark::At(Instant::now()) };
-        context.events.get(event)?.mark = mark;
+        let event = context.events.get(event)?;
+        (event.mark, event.stream) = (mark, stream as u64);
         Ok(())
     }
 
@@ -58,7 +61,9 @@ export! { driver_status;
     fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32) {
         ensure!(flags == 0, NotSupported, "the flags {flags:#x} are not modelled");
         let context = &mut current()?.context;
-        match context.events.get(event)?.mark {
+        let Event { mark, stream: awaited, .. } = *context.events.get(event)?;
+        ledger::with(|ledger| ledger.waits.push([stream as u64, awaited, ledger.calls.kernel_launches]));
+        match mark {
             Mark::At(_) => context.forbid_capture(stream, Code::CaptureIsolation, "waiting for uncaptured work"),
             Mark::CapturedOn(other) if other != stream => fail!(NotSupported, "forking a capture is not modelled"),
             _ => context.capture(stream).map(drop),
@@ -80,7 +85,7 @@ fn uncaptured(event: Handle) -> Result<Event> {
 
 fn elapsed(start: Handle, end: Handle) -> Result<f32> {
     let time = |event| match uncaptured(event)? {
-        Event { is_timed: true, mark: Mark::At(time) } => Ok(time),
+        Event { is_timed: true, mark: Mark::At(time), .. } => Ok(time),
         _ => fail!(InvalidHandle, "the event has not been recorded, or was created without timing"),
     };
     let (start, end) = (time(start)?, time(end)?);

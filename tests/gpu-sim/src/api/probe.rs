@@ -53,6 +53,11 @@ extern "C" fn gpu_sim_live_modules() -> u64 {
     ledger::with(|ledger| ledger.live.modules.load(Relaxed))
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn gpu_sim_wait(index: usize, wait: &mut [u64; 3]) -> bool {
+    ledger::with(|ledger| ledger.waits.get(index).map(|found| *wait = *found).is_some())
+}
+
 /// The text lasts until the thread's next call.
 #[unsafe(no_mangle)]
 extern "C" fn gpu_sim_last_error() -> *const c_char {

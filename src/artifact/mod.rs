@@ -1,0 +1,58 @@
+//! A compiled program as plain data: its signature, its kernels, their launches and the buffer plan.
+//!
+//! Invariant: an artifact holds no operator graph, no address and no device, so it can be saved, and can run on
+//! whatever memory it is given. Sizes are counts of sets, which each call binds.
+
+mod build;
+mod signature;
+mod step;
+mod traffic;
+
+pub(crate) use build::build;
+pub(crate) use signature::Signature;
+pub(crate) use step::{Action, ExchangeStep, GemmStep, KernelStep, Step, Table};
+
+use crate::codegen::Source;
+use crate::ir::{MapId, SetId};
+use crate::schedule::{Buffer, BufferId};
+use crate::target::{Choices, Target};
+
+pub(crate) struct Artifact {
+    /// What it was made under.
+    pub target: Target,
+    pub choices: Choices,
+    pub signature: Signature,
+    pub kernels: Vec<Code>,
+    /// The steps of each `Phase`.
+    pub phases: [Vec<Step>; 3],
+    pub buffers: Vec<Buffer>,
+    /// The bytes of the buffers that hold constant tables.
+    pub constants: Vec<(BufferId, Vec<u8>)>,
+    /// The buffer of each of the signature's results.
+    pub results: Vec<BufferId>,
+    /// The sets and maps that the static phase follows from.
+    pub static_inputs: (Vec<SetId>, Vec<MapId>),
+}
+
+/// A kernel, before or after the system's compiler.
+pub(crate) enum Code {
+    Source(Source),
+    /// A shared library, or NVRTC's images.
+    #[expect(dead_code)]
+    Binary(Vec<u8>),
+}
+
+impl Code {
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Source(source) => source.text.as_bytes(),
+            Self::Binary(bytes) => bytes,
+        }
+    }
+}
+
+impl Artifact {
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.phases.iter().flatten()
+    }
+}

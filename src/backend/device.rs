@@ -1,0 +1,88 @@
+//! What the runtime asks of a device, and what a device may ask of a program.
+
+use super::host;
+use super::loan::Loan;
+use super::memory::{Memory, Pool};
+use crate::artifact::{Artifact, Signature};
+use crate::base::Result;
+use crate::graph::Binding;
+use crate::passes::Goal;
+use crate::schedule::Phase;
+use crate::target::Target;
+use std::sync::Arc;
+
+/// A device.
+pub(crate) trait Backend: Send + Sync {
+    fn name(&self) -> String;
+
+    /// What compiles its kernels, for a person to read.
+    fn compiler(&self) -> Result<String>;
+
+    fn pool(&self) -> &Arc<Pool>;
+
+    /// Makes a program ready to run.
+    fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>>;
+
+    /// New memory of `bytes` bytes, all of which `fill` writes.
+    fn upload(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Memory> {
+        host::filled(self.pool(), bytes, fill)
+    }
+
+    /// Shows `read` the content of `memory`, once all work on it has ended.
+    fn download(&self, memory: &Memory, read: &mut dyn FnMut(&[u8])) -> Result<()> {
+        read(memory.on_host());
+        Ok(())
+    }
+
+    /// A table of these rows of another. Each must be within it.
+    fn take_rows(&self, table: &Memory, row_bytes: usize, rows: &[usize]) -> Result<Memory> {
+        host::take_rows(self.pool(), table, row_bytes, rows)
+    }
+
+    /// Waits for all work to end.
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes the device's next work wait for what is in the lent stream, if there is one.
+    fn follow(&self, _: &Loan) -> Result<()> {
+        Ok(())
+    }
+
+    /// Makes the lent stream's next work wait for the device's.
+    fn precede(&self, _: &Loan) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The forms of a program that a device may ask for.
+pub(crate) trait Source {
+    /// With gradients expanded, and nothing rewritten.
+    fn unoptimized(&self) -> Result<(Goal, Signature)>;
+
+    fn artifact(&self, target: Target) -> Result<Artifact>;
+}
+
+pub(crate) trait Runnable: Send + Sync {
+    fn signature(&self) -> &Signature;
+
+    /// Builds the adjacency and work lists that a call with this binding will need, on the device.
+    fn warm(&self, _: &Binding) -> Result<()> {
+        Ok(())
+    }
+
+    /// Runs the main or the late phase, and returns that phase's results.
+    fn run(&self, phase: Phase, call: &mut Call) -> Result<Vec<Memory>>;
+}
+
+/// One call's arguments, and what its main phase keeps for the late one.
+#[derive(Clone, Default)]
+pub(crate) struct Call {
+    pub binding: Binding,
+    /// The memory of each leaf that is needed.
+    pub leaves: Vec<Option<Memory>>,
+    pub key: [u32; 2],
+    pub loan: Loan,
+    /// The buffers that outlive the main phase.
+    pub buffers: Vec<Option<Memory>>,
+}

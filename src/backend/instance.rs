@@ -1,0 +1,204 @@
+//! An artifact that is loaded on a device: finds each phase's buffers, and runs its steps.
+//!
+//! Everything that can be refused, memory included, is obtained before the first launch.
+
+use super::device::{Call, Runnable};
+use super::engine::{Batch, Engine, Launch, Timing};
+use super::exchange::exchange;
+use super::loan::Loan;
+use super::memory::Memory;
+use super::resolve::{Resolver, Totals};
+use crate::artifact::{Action, Artifact, Signature, Step};
+use crate::base::fork::Lock;
+use crate::base::profile::{self, Work};
+use crate::base::{Error, Recent, Result};
+use crate::graph::Binding;
+use crate::schedule::{BufferId, BufferKind, Phase};
+use std::sync::Arc;
+use std::time::Instant;
+
+/// How many graphs' static values are remembered.
+const REMEMBERED: usize = 4;
+
+type Buffers = Vec<Option<Memory>>;
+
+pub(super) struct Instance<E: Engine> {
+    // The history may refer to the kernels, and so is dropped first.
+    history: E::History,
+    kernels: Vec<Arc<E::Kernel>>,
+    engine: Arc<E>,
+    artifact: Artifact,
+    /// The constant tables, by buffer.
+    constants: Buffers,
+    statics: Lock<Recent<(Vec<u64>, Buffers), REMEMBERED>>,
+    totals: Totals,
+}
+
+impl<E: Engine> Instance<E> {
+    pub fn load(engine: Arc<E>, mut artifact: Artifact) -> Result<Box<dyn Runnable>> {
+        let kernels = profile::span("build kernels", || engine.load(&artifact))?;
+        // The device has these now.
+        artifact.kernels = Vec::new();
+        let mut constants = vec![None; artifact.buffers.len()];
+        for (buffer, bytes) in std::mem::take(&mut artifact.constants) {
+            constants[buffer.index()] = Some(engine.upload(bytes.len(), &mut |copy| copy.copy_from_slice(&bytes))?);
+        }
+        let (history, statics, totals) = Default::default();
+        Ok(Box::new(Self { history, kernels, engine, artifact, constants, statics, totals }))
+    }
+
+    /// The constants, and what the static phase leaves, which is computed only for graphs not seen lately.
+    fn statics(&self, call: &Call) -> Result<Buffers> {
+        if self.artifact.phases[Phase::Static as usize].is_empty() {
+            return Ok(self.constants.clone());
+        }
+        let (sets, (counted, maps), mut identity) = (&self.signature().sets, &self.artifact.static_inputs, Vec::new());
+        for &set in counted {
+            identity.push(call.binding.count(sets, set)? as u64);
+        }
+        for &map in maps {
+            identity.push(call.binding.map(sets, map)?.id());
+        }
+        identity.extend(call.binding.part().ok().map(|graph| graph.src().id()));
+        if let Some((_, buffers)) = self.statics.lock().find(|(known, _)| *known == identity) {
+            return Ok(buffers.clone());
+        }
+        // Made without the lock, so that threads on different graphs do not wait for each other.
+        let mut buffers = self.constants.clone();
+        self.run_phase(Phase::Static, call, &call.loan.without_allocator(), &mut buffers)?;
+        self.statics.lock().push((identity, buffers.clone()));
+        Ok(buffers)
+    }
+
+    fn run_phase(&self, phase: Phase, call: &Call, loan: &Loan, buffers: &mut Buffers) -> Result<()> {
+        let steps = &self.artifact.phases[phase as usize];
+        let misaligned = self.find_buffers(phase, call, loan, buffers)?;
+        let mut resolver = self.resolver(&call.binding, buffers);
+        let launches = resolver.launches(steps)?;
+        let slots = loan.allocate(self.engine.pool(), resolver.slot_bytes)?;
+        let batch = Batch {
+            history: &self.history,
+            choices: &self.artifact.choices,
+            loan,
+            slots: slots.address(),
+            key: resolver.draws.then_some(call.key),
+            timed: profile::is_on(),
+        };
+
+        self.engine.follow(loan)?;
+        // SAFETY: each buffer was allocated, or checked, to hold its set's rows; the maps come from one binding, whose
+        // counts agree with them; and `buffers`, `slots` and the resolver keep all of it alive meanwhile.
+        let timings = unsafe {
+            let copied = misaligned.iter().try_for_each(|(from, to)| self.engine.copy(from, to));
+            copied.and_then(|()| self.execute(steps, &launches, &batch, &call.binding, buffers))
+        };
+        // After a failure too: the caller's memory is about to go back, and work on it may be queued.
+        self.engine.precede(loan)?;
+        drop(resolver);
+
+        for (step, Timing { start, time, imbalance }) in steps.iter().zip(timings?) {
+            let [bytes, flops] = step.traffic.total(|set| call.binding.count(&self.signature().sets, set).unwrap_or(0));
+            let frames: Vec<&str> = step.frames.iter().map(String::as_str).collect();
+            profile::kernel(&frames, start, time, Work { bytes, flops, imbalance });
+        }
+        for (buffer, memory) in self.artifact.buffers.iter().zip(buffers) {
+            memory.take_if(|_| buffer.kind == BufferKind::Temporary(phase));
+        }
+        Ok(())
+    }
+
+    /// Allocates what the phase writes, and takes its leaves from the call. A leaf that kernels cannot read where it
+    /// lies gets a buffer too, and is returned with it to be copied.
+    fn find_buffers(
+        &self,
+        phase: Phase,
+        call: &Call,
+        loan: &Loan,
+        buffers: &mut Buffers,
+    ) -> Result<Vec<(Memory, Memory)>> {
+        let (Artifact { signature, results, .. }, pool, mut misaligned) =
+            (&self.artifact, self.engine.pool(), Vec::new());
+        // The next state is last among the results. Served first, it alternates between two sets of blocks from the
+        // start, so a step's addresses soon repeat.
+        for at in results.iter().rev().map(|buffer| buffer.index()).chain(0..buffers.len()) {
+            let (buffer, memory) = (&self.artifact.buffers[at], &mut buffers[at]);
+            let bytes =
+                || call.binding.count(&signature.sets, buffer.set).map(|rows| rows.saturating_mul(buffer.row_bytes));
+            match buffer.kind {
+                _ if memory.is_some() => {}
+                BufferKind::LiveOut(own) | BufferKind::Temporary(own) if own == phase => {
+                    *memory = Some(loan.allocate(pool, bytes()?)?);
+                }
+                BufferKind::Leaf(leaf) if phase != Phase::Static => {
+                    let Some(given) = call.leaves[leaf.index()].clone() else { continue };
+                    if bytes()? != given.len() || !given.is_reachable_from(pool) {
+                        return Err(Error::internal(format!("{:?} was not checked", signature.leaf(leaf).name)));
+                    } else if given.address().is_multiple_of(E::ALIGNMENT) {
+                        *memory = Some(given);
+                    } else {
+                        let aligned = memory.insert(loan.allocate(pool, given.len())?).clone();
+                        misaligned.push((given, aligned));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(misaligned)
+    }
+
+    /// Makes the launches, with the exchanges between them. Each step but an exchange has a launch.
+    ///
+    /// # Safety
+    /// As for [`Engine::execute`]. Also, only this call may use the buffers that the steps write.
+    unsafe fn execute(
+        &self,
+        steps: &[Step],
+        mut launches: &[Launch<'_, E::Kernel>],
+        batch: &Batch<'_, E::History>,
+        binding: &Binding,
+        buffers: &Buffers,
+    ) -> Result<Vec<Timing>> {
+        let mut timings = Vec::new();
+        for run in steps.split_inclusive(|step| matches!(step.action, Action::Exchange(_))) {
+            let exchanges = if let Action::Exchange(all) = &run[run.len() - 1].action { Some(all) } else { None };
+            let before;
+            (before, launches) = launches.split_at(run.len() - usize::from(exchanges.is_some()));
+            // SAFETY: the caller vouches for every launch.
+            timings.extend(unsafe { self.engine.execute(before, batch) }?);
+            if let Some(exchanges) = exchanges {
+                let start = Instant::now();
+                // SAFETY: passed on to the caller.
+                unsafe { exchange(&*self.engine, exchanges, &self.signature().sets, binding, buffers) }?;
+                timings.extend(batch.timed.then(|| Timing { start, time: start.elapsed(), imbalance: None }));
+            }
+        }
+        Ok(timings)
+    }
+
+    fn resolver<'a>(&'a self, binding: &'a Binding, buffers: &'a Buffers) -> Resolver<'a, E> {
+        Resolver::new(&*self.engine, &self.kernels, &self.signature().sets, &self.totals, binding, buffers)
+    }
+}
+
+impl<E: Engine> Runnable for Instance<E> {
+    fn signature(&self) -> &Signature {
+        &self.artifact.signature
+    }
+
+    fn warm(&self, binding: &Binding) -> Result<()> {
+        let mut resolver = self.resolver(binding, &self.constants);
+        self.artifact.steps().try_for_each(|step| resolver.warm(step))
+    }
+
+    fn run(&self, phase: Phase, call: &mut Call) -> Result<Vec<Memory>> {
+        let mut buffers = if phase == Phase::Main { self.statics(call)? } else { std::mem::take(&mut call.buffers) };
+        self.run_phase(phase, call, &call.loan, &mut buffers)?;
+        let (early, late) = self.artifact.results.split_at(self.signature().early);
+        let result = |buffer: &BufferId| {
+            buffers[buffer.index()].clone().ok_or_else(|| Error::internal("a result has no buffer"))
+        };
+        let results = if phase == Phase::Main { early } else { late }.iter().map(result).collect();
+        call.buffers = buffers;
+        results
+    }
+}
