@@ -26,6 +26,7 @@
 //! | Train and serve | [`Program::step`], [`Program::run`], [`State`], [`Inputs`] |
 //! | Train on many graphs, or in mini-batches | [`Graph::batch`], [`Sampler`] |
 //! | See what is fused, and where time goes | [`Plan`], [`Profile`] |
+//! | Serve without the model's code or a compiler | [`Program::save`], [`Program::load`] |
 //! | Put a layer into another framework | [`Program::vjp`] |
 //!
 //! # Features
@@ -70,7 +71,9 @@ pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values,
 pub use graph::{Batch, Graph, Loader, Sample, Sampler};
 #[cfg(feature = "safetensors")]
 pub use runtime::Saved;
-pub use runtime::{Device, Element, Inputs, Mode, Names, Plan, Profile, Program, Pullback, Span, State, Tensor, Vjp};
+pub use runtime::{
+    Device, Element, Export, Inputs, Mode, Names, Plan, Profile, Program, Pullback, Span, State, Tensor, Vjp,
+};
 
 /// Writes a program a call at a time, for a binding to another language. Not part of the API: it may change in any
 /// release, so a binding depends on one exact version.

@@ -3,16 +3,17 @@
 //! Invariant: a target is a named level, never a measurement of this machine. So a program's bits, its cached kernels
 //! and its saved form hold on every machine of that level.
 
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// What kernels are written in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Language {
     C,
     Cuda,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Target {
     pub language: Language,
     /// The most that one instruction of one thread loads.
@@ -44,7 +45,7 @@ impl Target {
 }
 
 /// Every tunable of the compiler's back half.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Choices {
     pub fusion: Fusion,
     pub loops: Loops,
@@ -52,7 +53,7 @@ pub(crate) struct Choices {
 }
 
 /// What is stored or recomputed, and what shares a kernel. These may change rounding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Fusion {
     /// The columns, or heads, that the cost model takes one operation to cover.
     pub cost_lanes: usize,
@@ -81,7 +82,7 @@ pub(crate) struct Fusion {
 }
 
 /// The shape of a kernel's loops. Of these, only `group` may change rounding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Loops {
     /// The most heads that a thread takes at a time.
     pub group: usize,
@@ -109,7 +110,7 @@ pub(crate) struct Loops {
 }
 
 /// How a launch is cut into pieces. The parts and `fan_in` decide the order of long sums.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Work {
     /// The most edges that one thread walks in a sweep, and rows in a total, which has only one group to share out.
     pub part: u32,

@@ -7,7 +7,7 @@ use crate::ir::{Exchange, NodeId};
 use crate::schedule::{self, Buffer, BufferId, BufferKind, Exchanges, Gemm, Kernel, Schedule};
 use crate::target::{Choices, Language, Target};
 
-pub(crate) fn build(schedule: &Schedule, signature: Signature, target: Target, choices: Choices) -> Artifact {
+pub(crate) fn from_schedule(schedule: &Schedule, signature: Signature, target: Target, choices: Choices) -> Artifact {
     let mut builder = Builder { schedule, target, choices, kernels: Vec::new(), matmul: None };
     let phases = schedule.phases.each_ref().map(|steps| steps.iter().map(|step| builder.step(step)).collect());
     let declared = &schedule.ir.declared;

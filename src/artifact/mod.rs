@@ -8,15 +8,17 @@ mod signature;
 mod step;
 mod traffic;
 
-pub(crate) use build::build;
-pub(crate) use signature::Signature;
+pub(crate) use build::from_schedule;
+pub(crate) use signature::{Output, Signature};
 pub(crate) use step::{Action, ExchangeStep, GemmStep, KernelStep, Step, Table};
 
 use crate::codegen::Source;
 use crate::ir::{MapId, SetId};
 use crate::schedule::{Buffer, BufferId};
 use crate::target::{Choices, Target};
+use serde::{Deserialize, Serialize};
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Artifact {
     /// What it was made under.
     pub target: Target,
@@ -35,11 +37,12 @@ pub(crate) struct Artifact {
 }
 
 /// A kernel, before or after the system's compiler.
+#[derive(Serialize, Deserialize)]
 pub(crate) enum Code {
+    #[serde(skip)]
     Source(Source),
     /// A shared library, or NVRTC's images.
-    #[expect(dead_code)]
-    Binary(Vec<u8>),
+    Binary(#[serde(with = "serde_bytes")] Vec<u8>),
 }
 
 impl Code {

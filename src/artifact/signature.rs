@@ -2,9 +2,11 @@
 
 use crate::base::DType;
 use crate::ir::{Ir, Leaf, LeafId, MapKind, NodeId, Op, SetId, Sets, Type};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::hash::{Hash, Hasher};
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Signature {
     /// The traced program's sets and maps under the same numbers, and then those that the passes added.
     pub sets: Sets,
@@ -15,16 +17,23 @@ pub(crate) struct Signature {
     pub needed_graphs: BTreeSet<SetId>,
     /// Inputs that serve as index maps, each with the size of the table that it picks from.
     pub needed_ids: BTreeSet<(LeafId, usize)>,
-    pub results: Vec<(Type, DType)>,
+    pub results: Vec<Output>,
     /// How many results the main phase gives. The late phase gives the rest.
     pub early: usize,
     /// Tells this computation from others, among processes of one build.
     pub digest: u64,
 }
 
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Output {
+    pub ty: Type,
+    #[serde(with = "crate::base::StoredDType")]
+    pub dtype: DType,
+}
+
 impl Signature {
     /// For the graph that is run, which computes `results` as its `roots`.
-    pub fn of(ir: &Ir, roots: &[NodeId], results: Vec<(Type, DType)>, early: usize) -> Self {
+    pub fn of(ir: &Ir, roots: &[NodeId], results: Vec<Output>, early: usize) -> Self {
         let (sets, is_live) = (ir.sets(), ir.ancestors(roots.iter().copied()));
         let live: Vec<NodeId> = ir.ids().filter(|node| is_live[node.index()]).collect();
         let leaf = |&node: &NodeId| if let Op::Leaf(leaf) = ir[node].op { Some(leaf) } else { None };

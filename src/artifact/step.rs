@@ -5,7 +5,9 @@ use crate::base::DType;
 use crate::codegen::Launch;
 use crate::ir::{Exchange, MapId, SetId};
 use crate::schedule::{BufferId, Domain, GemmKind};
+use serde::{Deserialize, Serialize};
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Step {
     pub action: Action,
     /// For a profile: the pass, the layer, the user's line and the title.
@@ -13,6 +15,7 @@ pub(crate) struct Step {
     pub traffic: Traffic,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) enum Action {
     Kernel(KernelStep),
     Gemm(GemmStep),
@@ -20,6 +23,7 @@ pub(crate) enum Action {
     Exchange(Vec<ExchangeStep>),
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct KernelStep {
     /// Its place among the artifact's kernels.
     pub kernel: usize,
@@ -28,10 +32,12 @@ pub(crate) struct KernelStep {
 }
 
 /// A product for each target of `map`. Each row of a table is `stack` rows of a matrix.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct GemmStep {
     /// The kernel that multiplies, on a target that has no library for it.
     pub kernel: Option<usize>,
     pub kind: GemmKind,
+    #[serde(with = "crate::base::StoredDType")]
     pub dtype: DType,
     pub map: MapId,
     pub operands: [BufferId; 2],
@@ -41,8 +47,10 @@ pub(crate) struct GemmStep {
     pub widths: [usize; 2],
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct ExchangeStep {
     pub kind: Exchange,
+    #[serde(with = "crate::base::StoredDType")]
     pub dtype: DType,
     pub row_bytes: usize,
     pub operand: Table,
@@ -50,7 +58,7 @@ pub(crate) struct ExchangeStep {
 }
 
 /// A row for each of `set`, at the start of a buffer that may be longer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Table {
     pub buffer: BufferId,
     pub set: SetId,

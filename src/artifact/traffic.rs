@@ -2,9 +2,11 @@
 
 use crate::ir::{Exchange, Ir, NodeId, SetId};
 use crate::schedule::{Kernel, Row, RowId, Stage, Step};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 /// Each is a sum of terms: so many for each row of a set.
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Traffic {
     bytes: Vec<(SetId, i64)>,
     flops: Vec<(SetId, i64)>,

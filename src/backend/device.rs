@@ -4,7 +4,7 @@ use super::host;
 use super::loan::Loan;
 use super::memory::{Memory, Pool};
 use crate::artifact::{Artifact, Signature};
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::graph::Binding;
 use crate::passes::Goal;
 use crate::schedule::Phase;
@@ -22,6 +22,16 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Makes a program ready to run.
     fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>>;
+
+    /// The targets whose saved artifacts it can run, the best first.
+    fn targets(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes an artifact for one of those ready to run.
+    fn load(self: Arc<Self>, _: Artifact) -> Result<Box<dyn Runnable>> {
+        Err(Error::internal("an interpreter was given kernels"))
+    }
 
     /// New memory of `bytes` bytes, all of which `fill` writes.
     fn upload(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Memory> {
@@ -85,4 +95,9 @@ pub(crate) struct Call {
     pub loan: Loan,
     /// The buffers that outlive the main phase.
     pub buffers: Vec<Option<Memory>>,
+}
+
+#[cfg(not(feature = "cuda"))]
+pub(crate) fn built_without_cuda() -> Error {
+    Error::device("Sunstar was built without CUDA").help("turn on its `cuda-13000` feature")
 }

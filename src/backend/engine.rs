@@ -22,7 +22,7 @@ pub(super) trait Engine: Backend + Sized + 'static {
     const ALIGNMENT: u64;
 
     /// The artifact's kernels, in order. Those that are still source are compiled.
-    fn load(&self, artifact: &Artifact) -> Result<Vec<Arc<Self::Kernel>>>;
+    fn load_kernels(&self, artifact: &Artifact) -> Result<Vec<Arc<Self::Kernel>>>;
 
     /// Where kernels find these indices, for as long as they live.
     fn address_of(&self, indices: &Indices) -> Result<u64>;

@@ -36,7 +36,7 @@ pub(super) struct Instance<E: Engine> {
 
 impl<E: Engine> Instance<E> {
     pub fn load(engine: Arc<E>, mut artifact: Artifact) -> Result<Box<dyn Runnable>> {
-        let kernels = profile::span("build kernels", || engine.load(&artifact))?;
+        let kernels = profile::span("build kernels", || engine.load_kernels(&artifact))?;
         // The device has these now.
         artifact.kernels = Vec::new();
         let mut constants = vec![None; artifact.buffers.len()];

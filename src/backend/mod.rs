@@ -5,6 +5,7 @@
 //! Invariant: a kernel is launched only on buffers that are as large as its tables, and on index maps that were checked
 //! when they were built, so no safe call can make it leave them.
 
+mod ahead;
 mod cache;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -27,8 +28,11 @@ mod rounding;
 
 pub use loan::{Block, Loan, Threads};
 
+pub(crate) use ahead::compile_ahead;
+#[cfg(not(feature = "cuda"))]
+pub(crate) use device::built_without_cuda;
 pub(crate) use device::{Backend, Call, Runnable, Source};
-pub(crate) use memory::{Memory, Pool};
+pub(crate) use memory::Memory;
 pub(crate) use reference::Reference;
 #[cfg(feature = "testing")]
 pub(crate) use rounding::Rounding;

@@ -11,6 +11,7 @@ pub(crate) mod parallel;
 pub(crate) mod profile;
 mod recent;
 mod shape;
+mod stored;
 
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
@@ -20,3 +21,4 @@ pub(crate) use error::nearest;
 pub(crate) use line::Line;
 pub(crate) use recent::Recent;
 pub(crate) use shape::Shape;
+pub(crate) use stored::{StoredDType, StoredInit};

@@ -1,9 +1,11 @@
 //! The shape of one row of a table.
 
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// A row's shape. No axis is empty, and the element count fits an `i32`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "Vec<usize>", try_from = "Vec<usize>")]
 pub(crate) struct Shape {
     dims: [u32; Self::MAX_RANK],
     rank: u8,
@@ -83,6 +85,20 @@ impl Shape {
             (1, b) => Some(shape.with(axis, b)),
             _ => None,
         })
+    }
+}
+
+impl From<Shape> for Vec<usize> {
+    fn from(shape: Shape) -> Self {
+        shape.dims()
+    }
+}
+
+impl TryFrom<Vec<usize>> for Shape {
+    type Error = String;
+
+    fn try_from(dims: Vec<usize>) -> Result<Self, String> {
+        Self::checked(&dims)
     }
 }
 

@@ -1,6 +1,7 @@
 //! `sunstar doctor`.
 
-use super::{Outcome, signals};
+use super::report::Outcome;
+use super::signals;
 use serde_json::json;
 use std::io::Write;
 use sunstar::{Device, Graph, Inputs, Program, Tensor};

@@ -1,7 +1,7 @@
 //! `sunstar explain`.
 
-use super::Outcome;
 use super::model::{Architecture, Model, Recipe};
+use super::report::Outcome;
 use super::source::Source;
 use super::target::Target;
 use serde_json::json;
@@ -52,7 +52,7 @@ impl Explain {
             architecture: self.architecture,
             features,
             classes: data.class_count(),
-            dtype: self.target.dtype(),
+            dtype: self.target.storage.dtype(),
         };
         let plan = model.on_graph(Some(&self.recipe), false)?.plan_step("loss")?;
         let numbered = |kernels: Vec<String>| {

@@ -42,7 +42,7 @@ fn warn_of_overflow(features: &sunstar::data::Features, dtype: DType) {
     if dtype == DType::F16
         && let Some(at) = features.as_slice().iter().position(|x| x.abs() >= 65520.0)
     {
-        super::tell(format_args!(
+        super::report::tell(format_args!(
             "warning: a feature of vertex {} is too large for f16; try bf16",
             at / features.width()
         ));

@@ -2,22 +2,26 @@
 
 use super::feed::{argmax, features};
 use super::keys::Keys;
+use super::metadata::{self, CLASSES, MODEL, ModelFile, SHAPING};
 use super::model::{Architecture, Model};
-use super::notes::{self, CLASSES, Earlier, MODEL, SHAPING};
+use super::report::{Outcome, tell, wrong_flags};
 use super::source::Source;
 use super::target::{Target, kind_of};
-use super::{Outcome, outputs, signals, tell, wrong_flags};
+use super::{outputs, signals};
 use serde_json::json;
 use std::io::Write;
 use std::path::PathBuf;
-use sunstar::Inputs;
-use sunstar::data::write_npy;
+use sunstar::data::{Dataset, Features, write_npy};
+use sunstar::{Inputs, Program, State};
 
 #[derive(clap::Args)]
 pub struct Infer {
     /// The model's weights, as safetensors under PyG's names; those that `train` saved give the model's flags
-    #[arg(long, value_name = "FILE")]
-    weights: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "program")]
+    weights: Option<PathBuf>,
+    /// In place of weights, a program that `export` wrote. It holds code, so run only one that you trust
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["weights", "rename"])]
+    program: Option<PathBuf>,
     #[command(flatten)]
     keys: Keys,
     /// Where the logits go: an .npy in the data's order, or a .csv under its ids with the predicted class
@@ -36,44 +40,79 @@ pub struct Infer {
 
 impl Infer {
     pub fn run(self, out: &mut dyn Write) -> Outcome {
-        outputs::check([&self.out], self.source.paths().chain([&self.weights]))?;
+        outputs::check([&self.out], self.source.paths().chain(&self.weights).chain(&self.program))?;
         if ["gz", "zip", "npz", "tsv", "txt", "json"].iter().any(|other| self.writes(other)) {
             wrong_flags("--out is written as an .npy or a .csv, and names another format");
         }
-        let file = Earlier::weights(&self.weights)?;
-        file.complete::<Self>(&[MODEL, &["dtype"]].concat())?.infer(&file, out)
+        let flags = [MODEL, &["dtype"]].concat();
+        if let Some(path) = &self.program {
+            let file = ModelFile::program(path)?;
+            return file.complete::<Self>(&flags)?.run_program(&file, &flags, out);
+        }
+        let file = ModelFile::weights(self.weights.as_ref().ok_or("give --weights or --program")?)?;
+        file.complete::<Self>(&flags)?.run_weights(&file, out)
     }
 
     fn writes(&self, extension: &str) -> bool {
         self.out.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension))
     }
 
-    fn infer(&self, file: &Earlier, out: &mut dyn Write) -> Outcome {
-        if let Some(changes) = file.changes(&self.architecture.notes(), MODEL) {
-            return Err(format!("{changes}\nhelp: flags that are left out come from the file").into());
-        }
-        let is_dropped =
-            |flag: &&str| file.notes.contains_key(*flag) && notes::shaping(&self.source).all(|on| on != *flag);
-        for flag in SHAPING.into_iter().filter(is_dropped) {
-            tell(format_args!("note: {} was trained with --{flag}, which this command lacks", self.weights.display()));
-        }
-        let (device, data) = (self.target.open(0, false)?, self.source.load()?);
-        let x = data.features().ok_or("this data has no features; give them with --vertices or --features")?;
-        file.check_features(x)?;
-        let names = file.names(CLASSES);
-        let classes =
-            names.as_ref().map(Vec::len).or_else(|| self.last_width(file)).unwrap_or(data.class_count().max(1));
-        let model =
-            Model { architecture: self.architecture.clone(), features: x.width(), classes, dtype: self.target.dtype() };
+    fn run_program(&self, file: &ModelFile<Program>, flags: &[&str], out: &mut dyn Write) -> Outcome {
+        file.check_flags(&self.architecture.notes().into_iter().chain(self.target.storage.notes()).collect(), flags)?;
+        let (device, data) = (self.target.open_for(&file.content.plan_run("logits")?)?, self.load(file)?);
+        self.infer(file, &file.content, &file.content.init(&device, 0)?, &data, out)
+    }
+
+    fn run_weights(&self, file: &ModelFile, out: &mut dyn Write) -> Outcome {
+        file.check_flags(&self.architecture.notes(), MODEL)?;
+        let (device, data) = (self.target.open(0, false)?, self.load(file)?);
+        let classes = file.names(CLASSES).map(|names| names.len());
+        let classes = classes.or_else(|| self.keys.classes(file, self.architecture.layers()));
+        let model = Model {
+            architecture: self.architecture.clone(),
+            features: features_of(&data)?.width(),
+            classes: classes.unwrap_or(data.class_count().max(1)),
+            dtype: self.target.storage.dtype(),
+        };
         let program = model.on_graph(None, false)?;
         let mut state = program.init(&device, 0)?;
         self.keys.load(file, &mut state)?;
-        let inputs = Inputs::new().graph("graph", data.graph()).tensor("x", &features(x, model.dtype, &device)?);
+        self.infer(file, &program, &state, &data, out)
+    }
+
+    /// The data, if it is like that of training.
+    fn load<C>(&self, file: &ModelFile<C>) -> Outcome<Dataset> {
+        let is_dropped =
+            |flag: &&str| file.notes.contains_key(*flag) && metadata::shaping(&self.source).all(|on| on != *flag);
+        for flag in SHAPING.into_iter().filter(is_dropped) {
+            tell(format_args!("note: {} was trained with --{flag}, which this command lacks", file.path.display()));
+        }
+        let data = self.source.load()?;
+        file.check_features(features_of(&data)?)?;
+        Ok(data)
+    }
+
+    fn infer<C>(
+        &self,
+        file: &ModelFile<C>,
+        program: &Program,
+        state: &State,
+        data: &Dataset,
+        out: &mut dyn Write,
+    ) -> Outcome {
+        let (x, device) = (features_of(data)?, state.device());
+        let inputs = Inputs::new().graph("graph", data.graph());
+        let inputs = inputs.tensor("x", &features(x, self.target.storage.dtype(), device)?);
         signals::defer();
-        let logits = program.run(&state, &inputs, "logits")?.to_vec::<f32>()?;
+        let logits = program.run(state, &inputs, "logits")?;
+        let classes = match *logits.shape() {
+            [rows, classes] if rows == x.rows() => classes,
+            ref shape => return Err(format!("the logits' shape is {shape:?}, and not a row for each vertex").into()),
+        };
+        let (logits, names) = (logits.to_vec::<f32>()?, file.names(CLASSES).filter(|names| names.len() == classes));
         signals::check()?;
         if let Some(at) = logits.iter().position(|logit| !logit.is_finite()) {
-            let (vertex, weights) = (data.id(at / classes).unwrap_or_default(), self.weights.display());
+            let (vertex, weights) = (data.id(at / classes).unwrap_or_default(), file.path.display());
             return Err(
                 format!("vertex {vertex:?} gets the logit {}: check that {weights} is finite", logits[at]).into()
             );
@@ -99,23 +138,16 @@ impl Infer {
             write_npy(&self.out, &[x.rows(), classes], &logits)?;
         }
         match self.json {
-            true => Ok(writeln!(
-                out,
-                "{}",
-                json!({ "device": kind_of(&device), "vertices": x.rows(), "classes": classes })
-            )?),
+            true => {
+                Ok(writeln!(out, "{}", json!({ "device": kind_of(device), "vertices": x.rows(), "classes": classes }))?)
+            }
             false => {
                 Ok(writeln!(out, "wrote {classes} logits for each of {} vertices to {}", x.rows(), self.out.display())?)
             }
         }
     }
+}
 
-    /// The length of the last layer's bias: data that is only to be classified may lack labels, or some classes.
-    fn last_width(&self, file: &Earlier) -> Option<usize> {
-        let last = self.architecture.layers() - 1;
-        let biases = ["bias", "lin_l.bias", "lin_skip.bias", "nn.2.bias"].map(|bias| format!("convs.{last}.{bias}"));
-        let is_bias = |name: String| biases.contains(&name) || name == format!("lins.{last}.bias");
-        let (_, shape) = file.saved.shapes().find(|(key, _)| is_bias(self.keys.name(key)))?;
-        shape.first().copied().filter(|&classes| classes > 0)
-    }
+fn features_of(data: &Dataset) -> Outcome<&Features> {
+    Ok(data.features().ok_or("this data has no features; give them with --vertices or --features")?)
 }

@@ -1,6 +1,6 @@
 //! `sunstar inspect`.
 
-use super::Outcome;
+use super::report::Outcome;
 use super::source::Source;
 use serde_json::json;
 use std::io::Write;

@@ -1,7 +1,7 @@
 //! Loads weights whose keys are named as other people's models name them.
 
-use super::Outcome;
-use super::notes::Earlier;
+use super::metadata::ModelFile;
+use super::report::Outcome;
 use std::collections::BTreeSet;
 use sunstar::State;
 
@@ -27,15 +27,31 @@ impl Keys {
         self.rename.iter().find_map(renamed).unwrap_or_else(|| key.into())
     }
 
+    /// The length of the last layer's bias: data that is only to be classified may lack labels, or some classes.
+    pub fn classes(&self, file: &ModelFile, layers: usize) -> Option<usize> {
+        let last = layers - 1;
+        let biases = ["bias", "lin_l.bias", "lin_skip.bias", "nn.2.bias"].map(|bias| format!("convs.{last}.{bias}"));
+        let is_bias = |name: String| biases.contains(&name) || name == format!("lins.{last}.bias");
+        let (_, shape) = file.content.shapes().find(|(key, _)| is_bias(self.name(key)))?;
+        shape.first().copied().filter(|&classes| classes > 0)
+    }
+
+    /// The columns of the first layer's first matrix.
+    pub fn features(&self, file: &ModelFile) -> Option<usize> {
+        let is_first = |name: String| name.starts_with("convs.0.") || name.starts_with("lins.0.");
+        let (_, shape) = file.content.shapes().find(|(key, shape)| shape.len() == 2 && is_first(self.name(key)))?;
+        Some(shape[1]).filter(|&features| features > 0)
+    }
+
     /// Where the file does not fit, the help speaks of flags.
-    pub fn load(&self, file: &Earlier, state: &mut State) -> Outcome {
+    pub fn load(&self, file: &ModelFile, state: &mut State) -> Outcome {
         let Err(error) = self.try_load(file, state) else { return Ok(()) };
         if error.kind() != sunstar::ErrorKind::Input {
             return Err(error.into());
         }
         let ours: BTreeSet<&str> = state.params().chain(state.buffers()).map(|(name, _)| name).collect();
         let theirs: Vec<&str> =
-            file.saved.shapes().map(|(key, _)| key).filter(|key| !key.starts_with("slot:")).collect();
+            file.content.shapes().map(|(key, _)| key).filter(|key| !key.starts_with("slot:")).collect();
         let fits = |keys: &Self| {
             let names: BTreeSet<String> = theirs.iter().map(|key| keys.name(key)).collect();
             names.len() == theirs.len() && names.iter().eq(&ours)
@@ -56,8 +72,8 @@ impl Keys {
         Err(format!("{}\nhelp: {help}", error.to_string().split("\nhelp: ").next().unwrap_or_default()).into())
     }
 
-    fn try_load(&self, file: &Earlier, state: &mut State) -> sunstar::Result<()> {
-        state.load_saved(&file.saved, |key| Some(self.name(key)))
+    fn try_load(&self, file: &ModelFile, state: &mut State) -> sunstar::Result<()> {
+        state.load_saved(&file.content, |key| Some(self.name(key)))
     }
 
     /// Pairs the file's layers with the model's, such as `convs.0`, each in the order of their names.

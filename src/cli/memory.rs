@@ -13,7 +13,7 @@ static ALLOCATOR: Exiting = Exiting;
 
 fn or_exit(block: *mut u8, bytes: usize) -> *mut u8 {
     if block.is_null() {
-        super::exit_now(1, format_args!("error: out of memory: cannot allocate {bytes} bytes\n{HELP}"));
+        super::report::exit_now(1, format_args!("error: out of memory: cannot allocate {bytes} bytes\n{HELP}"));
     }
     block
 }
@@ -77,6 +77,6 @@ pub fn watch() {
 fn exit_if_short() {
     let was_refused = std::io::Error::last_os_error().kind() == std::io::ErrorKind::OutOfMemory;
     if was_refused || memmap2::MmapMut::map_anon(1 << 20).is_err() {
-        super::exit_now(1, format_args!("error: out of memory\n{HELP}"));
+        super::report::exit_now(1, format_args!("error: out of memory\n{HELP}"));
     }
 }

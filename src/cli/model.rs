@@ -1,6 +1,6 @@
 //! The vertex classifiers, and the programs that train and evaluate them.
 
-use super::notes::{self, Notes};
+use super::metadata::{self, Metadata};
 use clap::{ValueEnum, value_parser};
 use sunstar::nn::*;
 use sunstar::{DType, Edges, Init, Program, Result, Scope, Value};
@@ -92,13 +92,13 @@ impl Architecture {
         self.layers.into()
     }
 
-    pub fn notes(&self) -> Notes {
-        notes::of([
-            ("model", notes::choice(self.model)),
+    pub fn notes(&self) -> Metadata {
+        metadata::of([
+            ("model", metadata::choice(self.model)),
             ("layers", self.layers.to_string()),
             ("hidden", self.hidden().to_string()),
             ("heads", self.heads().to_string()),
-            ("activation", notes::choice(self.activation())),
+            ("activation", metadata::choice(self.activation())),
         ])
     }
 
@@ -125,12 +125,12 @@ impl Architecture {
 }
 
 impl Recipe {
-    pub fn notes(&self, architecture: &Architecture) -> Notes {
-        notes::of([
+    pub fn notes(&self, architecture: &Architecture) -> Metadata {
+        metadata::of([
             ("lr", format!("{:?}", self.rate(architecture))),
             ("weight-decay", format!("{:?}", self.weight_decay)),
             ("dropout", format!("{:?}", self.dropout(architecture))),
-            ("optimizer", notes::choice(self.optimizer)),
+            ("optimizer", metadata::choice(self.optimizer)),
         ])
     }
 

@@ -1,6 +1,6 @@
 //! Checks on the files that a command will write, made before any work is spent on their content.
 
-use super::Outcome;
+use super::report::Outcome;
 use std::path::{Path, PathBuf};
 
 /// Refuses an output that could not be written, or that would replace an input or another output.

@@ -1,7 +1,8 @@
 //! `sunstar partition`.
 
+use super::report::Outcome;
+use super::signals;
 use super::source::Source;
-use super::{Outcome, signals};
 use serde_json::json;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};

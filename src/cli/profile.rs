@@ -1,6 +1,6 @@
 //! What `train --profile` writes: a flame graph, a timeline, and each kernel against the machine's ceilings.
 
-use super::{Outcome, tell};
+use super::report::{Outcome, tell};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::fmt::Write as _;

@@ -1,11 +1,11 @@
 //! `sunstar train` as one of several ranks. Rank 0 alone prints and saves.
 
-use super::crew::{Alone, Crew};
+use super::group::{Group, SingleProcess};
 use super::partition::peak_bytes;
+use super::report::{Outcome, QUIET, tell};
 use super::source::Source;
 use super::target::Target;
 use super::train::Train;
-use super::{Outcome, QUIET};
 use serde_json::{Value, json};
 use std::cell::Cell;
 use std::io::Write;
@@ -27,33 +27,49 @@ struct Ranks<'a> {
 
 /// Joins the job and trains. A failure on any rank is a failure of all.
 pub fn train(train: Train, out: &mut dyn Write) -> ExitCode {
+    if !cfg!(feature = "mpi") {
+        note_other_processes();
+        return super::status::conclude(train.run(&SingleProcess, out), out);
+    }
     let world = match World::join() {
         Ok(world) => world,
-        Err(error) => return super::fail(error),
+        Err(error) => return super::status::fail(error),
     };
     let ranks = Ranks { world: &world, sizes: Cell::default(), step_bytes: Cell::default() };
-    QUIET.store(!ranks.leads(), Ordering::Relaxed);
+    QUIET.store(!ranks.is_root(), Ordering::Relaxed);
     let outcome = match world.size() {
-        1 if !train.source.data.as_ref().is_some_and(Partition::is_folder) => train.run(&Alone, out),
-        _ if ranks.leads() => train.run(&ranks, out),
+        1 if !train.source.data.as_ref().is_some_and(Partition::is_folder) => train.run(&SingleProcess, out),
+        _ if ranks.is_root() => train.run(&ranks, out),
         _ => train.run(&ranks, &mut std::io::sink()),
     };
     // The cause is printed before the world ends, since a launcher may kill all ranks as soon as one exits.
-    super::conclude(world.agree(outcome), out)
+    super::status::conclude(world.agree(outcome), out)
 }
 
-impl Crew for Ranks<'_> {
-    fn leads(&self) -> bool {
+/// A build that cannot join the other processes would repeat their work without a word.
+fn note_other_processes() {
+    let size = |name| std::env::var(name).ok()?.parse::<usize>().ok();
+    if let Some(launched @ 2..) =
+        ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"].into_iter().find_map(size)
+    {
+        tell(format_args!(
+            "note: each of the {launched} processes trains alone, as this sunstar was built without `--features mpi`"
+        ));
+    }
+}
+
+impl Group for Ranks<'_> {
+    fn is_root(&self) -> bool {
         self.world.rank() == 0
     }
 
-    fn divides(&self) -> bool {
+    fn is_distributed(&self) -> bool {
         true
     }
 
     fn open(&self, target: &mut Target) -> Result<Device> {
         target.threads.get_or_insert(self.world.threads().try_into().unwrap_or(u16::MAX));
-        target.open(self.world.local_rank(), !self.leads())
+        target.open(self.world.local_rank(), !self.is_root())
     }
 
     fn load(&self, source: &Source) -> Outcome<Dataset> {

@@ -1,6 +1,6 @@
 //! Ctrl-C and its like. A signal ends the command at once, until the command has something to lose or to clear away.
 
-use super::Outcome;
+use super::report::Outcome;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Instant;
@@ -33,7 +33,7 @@ pub fn listen() {
         let now = BEGAN.elapsed().as_millis() as u64;
         // A second Ctrl-C does not wait. Files are replaced whole, so that is safe too.
         if now.saturating_sub(FIRST.fetch_min(now, SeqCst)) > ECHO || !IS_DEFERRED.load(SeqCst) {
-            super::exit_now(STATUS, format_args!("{STOPPED}"));
+            super::report::exit_now(STATUS, format_args!("{STOPPED}"));
         }
     }
     LazyLock::force(&BEGAN);

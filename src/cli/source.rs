@@ -1,6 +1,6 @@
 //! The flags that say which data to read, and how.
 
-use super::tell;
+use super::report::tell;
 use clap::builder::BoolishValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::path::{Path, PathBuf};
@@ -128,7 +128,6 @@ impl Source {
     }
 
     /// Whether any flag says how to read the data.
-    #[cfg(feature = "mpi")]
     pub fn has_options(&self) -> bool {
         *self != Self { data: self.data.clone(), ..Self::default() }
     }

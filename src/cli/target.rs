@@ -1,9 +1,9 @@
 //! The flags that say where to compute, and in what precision.
 
-use super::notes::{self, Notes};
-use super::tell;
+use super::metadata::{self, Metadata};
+use super::report::tell;
 use clap::ValueEnum;
-use sunstar::{DType, Device, Result};
+use sunstar::{DType, Device, Plan, Result};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Kind {
@@ -30,6 +30,12 @@ pub struct Target {
     /// The CPU's threads [default: one a core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub threads: Option<u16>,
+    #[command(flatten)]
+    pub storage: Storage,
+}
+
+#[derive(clap::Args)]
+pub struct Storage {
     /// How features are stored; with f16 and bf16, weights and arithmetic stay f32
     #[arg(long, value_enum, default_value = "f32")]
     dtype: Precision,
@@ -38,8 +44,16 @@ pub struct Target {
 impl Target {
     /// Opens the device. `gpu` is the card to take if one is wanted, counting round those that there are.
     pub fn open(&self, gpu: usize, quiet: bool) -> Result<Device> {
+        self.choose(|| Device::cuda(gpu % Device::cuda_count().max(1)), quiet)
+    }
+
+    /// Opens the device for a saved program's call. A GPU works if it can run that, with or without NVRTC.
+    pub fn open_for(&self, plan: &Plan) -> Result<Device> {
+        self.choose(|| Device::cuda_without_nvrtc(0).and_then(|gpu| plan.compile(&gpu).map(|()| gpu)), false)
+    }
+
+    fn choose(&self, cuda: impl Fn() -> Result<Device>, quiet: bool) -> Result<Device> {
         let cpu = || self.threads.map_or_else(Device::cpu, |threads| Device::cpu_with_threads(threads.into()));
-        let cuda = || Device::cuda(gpu % Device::cuda_count().max(1));
         let device = match self.device {
             Kind::Auto => cuda().unwrap_or_else(|_| cpu()),
             Kind::Cpu => cpu(),
@@ -51,9 +65,11 @@ impl Target {
         }
         Ok(device)
     }
+}
 
-    pub fn notes(&self) -> Notes {
-        notes::of([("dtype", notes::choice(self.dtype))])
+impl Storage {
+    pub fn notes(&self) -> Metadata {
+        metadata::of([("dtype", metadata::choice(self.dtype))])
     }
 
     pub fn dtype(&self) -> DType {

@@ -1,14 +1,15 @@
 //! `sunstar train`.
 
-use super::crew::Crew;
+use super::checkpoints::{Checkpoints, FileMetadata};
 use super::feed::{Feed, Sampled, Whole};
-use super::keeper::{FileNotes, Keeper};
+use super::group::Group;
+use super::metadata::{self, ModelFile};
 use super::model::{Architecture, Kind, Model, Recipe};
-use super::notes::{self, Earlier};
+use super::profile;
+use super::report::{Outcome, tell, wrong_flags};
 use super::signals::{self, Interrupted};
 use super::source::Source;
 use super::target::{Target, kind_of};
-use super::{Outcome, profile, tell, wrong_flags};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use std::io::Write;
@@ -45,7 +46,7 @@ pub struct Train {
     #[command(flatten)]
     recipe: Recipe,
     #[command(flatten)]
-    keeper: Keeper,
+    checkpoints: Checkpoints,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -76,7 +77,7 @@ struct History {
     prepare_ms: f64,
     was_interrupted: bool,
     /// The last epoch that was evaluated.
-    judged: Option<u64>,
+    evaluated: Option<u64>,
 }
 
 fn milliseconds(since: Instant) -> f64 {
@@ -85,32 +86,32 @@ fn milliseconds(since: Instant) -> f64 {
 
 /// The validation accuracy. If a signal ended the compiler on the way, there is another try: the steps so far are not
 /// saved yet, and the best weights must be those of an unbroken run.
-fn validate(crew: &dyn Crew, feed: &dyn Feed, state: &State) -> Outcome<f64> {
+fn validate(group: &dyn Group, feed: &dyn Feed, state: &State) -> Outcome<f64> {
     let [val, _] = match feed.accuracy(state) {
-        Err(_) if crew.any(signals::came()).unwrap_or(false) => feed.accuracy(state),
+        Err(_) if group.any(signals::came()).unwrap_or(false) => feed.accuracy(state),
         outcome => outcome,
     }?;
     Ok(val)
 }
 
 impl Train {
-    pub fn run(mut self, crew: &dyn Crew, out: &mut dyn Write) -> Outcome {
-        let earlier = self.keeper.earlier()?;
+    pub fn run(mut self, group: &dyn Group, out: &mut dyn Write) -> Outcome {
+        let earlier = self.checkpoints.earlier()?;
         if let Some((file, flags)) = &earlier {
             self = file.complete::<Self>(flags)?.checked();
         }
         let earlier = earlier.map(|(file, _)| file);
-        if crew.divides() && !self.fanout.is_empty() {
+        if group.is_distributed() && !self.fanout.is_empty() {
             return Err("--fanout samples batches in one process, and cannot train across ranks".into());
         }
-        self.keeper.is_silent = !crew.leads();
-        self.keeper.check_paths(&self.source)?;
-        let device = crew.open(&mut self.target)?;
-        let Some(folder) = self.profile.clone().filter(|_| crew.leads()) else {
-            return self.train(earlier, crew, &device, out);
+        self.checkpoints.is_silent = !group.is_root();
+        self.checkpoints.check_paths(&self.source)?;
+        let device = group.open(&mut self.target)?;
+        let Some(folder) = self.profile.clone().filter(|_| group.is_root()) else {
+            return self.train(earlier, group, &device, out);
         };
         std::fs::create_dir_all(&folder).map_err(|cause| format!("cannot make {}: {cause}", folder.display()))?;
-        let (outcome, recorded) = Profile::record(|| self.train(earlier, crew, &device, out));
+        let (outcome, recorded) = Profile::record(|| self.train(earlier, group, &device, out));
         outcome?;
         profile::write(&recorded, &device, &folder)
     }
@@ -121,7 +122,7 @@ impl Train {
             wrong_flags("appnp reaches ten hops, and cannot be trained with --fanout");
         } else if given > 0 && given != layers {
             wrong_flags(&format!("--fanout needs a number for each of the {layers} layers, and has {given}"));
-        } else if self.keeper.patience.is_some() && self.eval_every == Some(0) {
+        } else if self.checkpoints.patience.is_some() && self.eval_every == Some(0) {
             wrong_flags("--patience needs evaluations, which --eval-every 0 turns off");
         }
         self
@@ -132,38 +133,38 @@ impl Train {
     }
 
     fn eval_every(&self) -> u64 {
-        self.eval_every.unwrap_or(if self.keeper.patience.is_some() { 1 } else { 20 })
+        self.eval_every.unwrap_or(if self.checkpoints.patience.is_some() { 1 } else { 20 })
     }
 
     /// Weights say what is needed to use them, and a checkpoint also what is needed to go on.
-    fn notes(&self, data: &Dataset, crew: &dyn Crew) -> Outcome<FileNotes> {
+    fn notes(&self, data: &Dataset, group: &dyn Group) -> Outcome<FileMetadata> {
         let (x, _) = data.check_trainable()?;
-        let mut weights = notes::of([
-            (notes::FEATURES, x.width().to_string()),
-            (notes::COLUMNS, json!(x.columns()).to_string()),
-            (notes::CLASSES, json!(data.class_names()).to_string()),
+        let mut weights = metadata::of([
+            (metadata::FEATURES, x.width().to_string()),
+            (metadata::COLUMNS, json!(x.columns()).to_string()),
+            (metadata::CLASSES, json!(data.class_names()).to_string()),
         ]);
-        weights.extend(self.architecture.notes().into_iter().chain(self.target.notes()));
+        weights.extend(self.architecture.notes().into_iter().chain(self.target.storage.notes()));
         let edges = |&edges: &usize| if edges == usize::MAX { "-1".into() } else { edges.to_string() };
         let fanout = Some(self.fanout.iter().map(edges).collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty());
-        let mut checkpoint = notes::of([
+        let mut checkpoint = metadata::of([
             ("seed", self.seed.to_string()),
-            ("batch-size", notes::optional(fanout.as_ref().map(|_| self.batch_size()))),
-            ("fanout", notes::optional(fanout)),
-            ("patience", notes::optional(self.keeper.patience)),
-            ("eval-every", notes::optional(self.keeper.patience.map(|_| self.eval_every()))),
+            ("batch-size", metadata::optional(fanout.as_ref().map(|_| self.batch_size()))),
+            ("fanout", metadata::optional(fanout)),
+            ("patience", metadata::optional(self.checkpoints.patience)),
+            ("eval-every", metadata::optional(self.checkpoints.patience.map(|_| self.eval_every()))),
         ]);
         checkpoint.extend(self.recipe.notes(&self.architecture).into_iter().chain(weights.clone()));
-        if crew.any(self.keeper.has_checkpoint())? {
-            checkpoint.insert(notes::DATA.into(), notes::fingerprint(data, crew)?);
+        if group.any(self.checkpoints.has_checkpoint())? {
+            checkpoint.insert(metadata::DATA.into(), format!("{:016x}", group.sum(metadata::fingerprint(data)?)?));
         }
         for notes in [&mut weights, &mut checkpoint] {
-            notes.extend(notes::shaping(&self.source).map(|flag| (flag.into(), "yes".into())));
+            notes.extend(metadata::shaping(&self.source).map(|flag| (flag.into(), "yes".into())));
         }
-        Ok(FileNotes { weights, checkpoint })
+        Ok(FileMetadata { weights, checkpoint })
     }
 
-    fn job(&self, data: Dataset, crew: &dyn Crew, device: &Device) -> Outcome<Job> {
+    fn job(&self, data: Dataset, group: &dyn Group, device: &Device) -> Outcome<Job> {
         let features = data.check_trainable()?.0.width();
         if data.edge_weights().is_some() {
             tell("note: these models do not use the edges' weights");
@@ -172,11 +173,11 @@ impl Train {
             architecture: self.architecture.clone(),
             features,
             classes: data.class_count(),
-            dtype: self.target.dtype(),
+            dtype: self.target.storage.dtype(),
         };
-        let has = |split| crew.any(data.mask(split).contains(&true));
+        let has = |split| group.any(data.mask(split).contains(&true));
         let has_split = [has(Split::Valid)?, has(Split::Test)?];
-        let keeps_best = self.keeper.patience.is_some();
+        let keeps_best = self.checkpoints.patience.is_some();
         if self.fanout.is_empty() {
             let program = model.on_graph(Some(&self.recipe), keeps_best)?;
             return Ok(Job { feed: Box::new(Whole::new(&program, &data, model.dtype, device)?), program, has_split });
@@ -186,40 +187,46 @@ impl Train {
         Ok(Job { program: model.on_blocks(&self.recipe, keeps_best)?, feed: Box::new(feed), has_split })
     }
 
-    fn train(&mut self, earlier: Option<Earlier>, crew: &dyn Crew, device: &Device, out: &mut dyn Write) -> Outcome {
-        let data = crew.load(&self.source)?;
+    fn train(
+        &mut self,
+        earlier: Option<ModelFile>,
+        group: &dyn Group,
+        device: &Device,
+        out: &mut dyn Write,
+    ) -> Outcome {
+        let data = group.load(&self.source)?;
         if let Some(file) = &earlier {
             file.check_features(data.check_trainable()?.0)?;
         }
-        let (notes, job) = (self.notes(&data, crew)?, self.job(data, crew, device)?);
-        if self.keeper.patience.is_some() && !job.has_split[0] {
+        let (notes, job) = (self.notes(&data, group)?, self.job(data, group, device)?);
+        if self.checkpoints.patience.is_some() && !job.has_split[0] {
             return Err("--patience needs validation vertices, and this data has none".into());
         }
         let mut state = job.program.init(device, self.seed)?;
         let per_epoch = job.feed.steps_per_epoch();
-        self.keeper.start(earlier, notes, &mut state, u64::from(self.epochs) * per_epoch)?;
+        self.checkpoints.start(earlier, notes, &mut state, u64::from(self.epochs) * per_epoch)?;
         signals::defer();
-        let (first, history) = (state.steps(), self.epochs(crew, &job, &mut state)?);
+        let (first, history) = (state.steps(), self.epochs(group, &job, &mut state)?);
         // A run that has done nothing must not replace the files of one that has.
-        if state.steps() == first && crew.any(signals::came())? {
+        if state.steps() == first && group.any(signals::came())? {
             return Err(Interrupted::Plainly.into());
         }
-        self.keeper.write_checkpoint(&state)?;
+        self.checkpoints.write_checkpoint(&state)?;
         // The epochs since the last evaluation get their chance, which a resumed run must not know of.
         let epoch = state.steps() / per_epoch;
-        if self.keeper.patience.is_some() && !history.was_interrupted && history.judged != Some(epoch) {
-            let val = validate(crew, &*job.feed, &state)?;
-            self.keeper.judge(&mut state, epoch, val)?;
+        if self.checkpoints.patience.is_some() && !history.was_interrupted && history.evaluated != Some(epoch) {
+            let val = validate(group, &*job.feed, &state)?;
+            self.checkpoints.record_if_best(&mut state, epoch, val)?;
         }
-        self.keeper.finish(&mut state)?;
+        self.checkpoints.finish(&mut state)?;
         if history.was_interrupted {
             return Err(Interrupted::After(state.steps()).into());
         }
 
         let accuracy = job.feed.accuracy(&state)?;
         let [val, test] = [0, 1].map(|split| job.has_split[split].then_some(accuracy[split]));
-        let (History { loss, epoch_ms, compile_ms, prepare_ms, .. }, best) = (history, self.keeper.best(&state)?);
-        let ranks = crew.report()?;
+        let (History { loss, epoch_ms, compile_ms, prepare_ms, .. }, best) = (history, self.checkpoints.best(&state)?);
+        let ranks = group.report()?;
         if self.json {
             let mut object = json!({
                 "device": kind_of(device), "device_name": device.to_string(), "loss": loss, "epoch_ms": epoch_ms,
@@ -250,14 +257,14 @@ impl Train {
 
     fn epochs(
         &mut self,
-        crew: &dyn Crew,
+        group: &dyn Group,
         Job { program, feed, has_split }: &Job,
         state: &mut State,
     ) -> Outcome<History> {
         let (mut history, began) = (History::default(), Instant::now());
         let plan = program.plan_step("loss")?;
         // A part needs other kernels than a whole graph, which are built as its inputs are made ready.
-        if !crew.divides() {
+        if !group.is_distributed() {
             plan.compile(state.device())?;
         }
         history.compile_ms = milliseconds(began);
@@ -267,18 +274,18 @@ impl Train {
         history.prepare_ms = milliseconds(began);
 
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} {msg}")?;
-        let bar = if crew.leads() { ProgressBar::new(steps.end) } else { ProgressBar::hidden() };
+        let bar = if group.is_root() { ProgressBar::new(steps.end) } else { ProgressBar::hidden() };
         let bar = bar.with_style(style).with_position(steps.start);
         let eval_every = self.eval_every();
         let (mut loss, mut seen, mut began) = (0.0, 0.0, Instant::now());
         while state.steps() < steps.end {
-            let was_judged = state.steps().is_multiple_of(per_epoch.saturating_mul(eval_every));
-            if crew.any(was_judged && self.keeper.is_out_of_patience(state, state.steps() / per_epoch)?)? {
+            let was_evaluated = state.steps().is_multiple_of(per_epoch.saturating_mul(eval_every));
+            if group.any(was_evaluated && self.checkpoints.is_out_of_patience(state, state.steps() / per_epoch)?)? {
                 break;
             }
-            history.was_interrupted = crew.any(signals::came())?;
+            history.was_interrupted = group.any(signals::came())?;
             let Some(batch) = batches.next().filter(|_| !history.was_interrupted).transpose()? else { break };
-            loss += crew.step(&mut || program.step(state, &batch.inputs, "loss")?.scalar())? * batch.share;
+            loss += group.step(&mut || program.step(state, &batch.inputs, "loss")?.scalar())? * batch.share;
             seen += batch.share;
             bar.inc(1);
             if !state.steps().is_multiple_of(per_epoch) {
@@ -289,16 +296,16 @@ impl Train {
             history.loss.push(loss / seen);
             let (epoch, mut line) = (state.steps() / per_epoch, format!("loss {:.4}", loss / seen));
             bar.set_message(line.clone());
-            if epoch.is_multiple_of(eval_every) && has_split[0] && (!self.json || self.keeper.patience.is_some()) {
-                let val = validate(crew, &**feed, state)?;
-                self.keeper.judge(state, epoch, val)?;
-                history.judged = Some(epoch);
+            if epoch.is_multiple_of(eval_every) && has_split[0] && (!self.json || self.checkpoints.patience.is_some()) {
+                let val = validate(group, &**feed, state)?;
+                self.checkpoints.record_if_best(state, epoch, val)?;
+                history.evaluated = Some(epoch);
                 line += &format!(", validation accuracy {:.1}%", val * 100.0);
                 if !self.json {
                     bar.suspend(|| tell(format_args!("epoch {epoch}: {line}")));
                 }
             }
-            self.keeper.after_epoch(state, epoch)?;
+            self.checkpoints.after_epoch(state, epoch)?;
             (loss, seen, began) = (0.0, 0.0, Instant::now());
         }
         bar.finish_and_clear();

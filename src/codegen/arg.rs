@@ -2,12 +2,13 @@
 
 use crate::base::DType;
 use crate::ir::{MapId, NodeId, SetId};
+use serde::{Deserialize, Serialize};
 
 /// One 64-bit word of a launch. `T` says where a table is: a node, or later its buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Arg<T = NodeId> {
-    Read(T, DType),
-    Write(T, DType),
+    Read(T, #[serde(with = "crate::base::StoredDType")] DType),
+    Write(T, #[serde(with = "crate::base::StoredDType")] DType),
     Count(SetId),
     Targets(MapId),
     Offsets(MapId),

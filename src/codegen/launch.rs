@@ -3,8 +3,9 @@
 use super::arg::Arg;
 use crate::graph::WorkStyle;
 use crate::ir::NodeId;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Launch<T = NodeId> {
     pub args: Vec<Arg<T>>,
     /// How a sweep's work list is cut.

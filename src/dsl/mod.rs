@@ -36,4 +36,4 @@ pub use value::Value;
 pub use vertex::{Neighbor, Vertex};
 
 pub(crate) use reach::computed;
-pub(crate) use tape::{Guard, Traced};
+pub(crate) use tape::{Guard, Output, Traced};

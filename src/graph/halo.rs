@@ -69,6 +69,9 @@ impl Halo {
         let purpose: Vec<_> = tables.iter().map(|table| (table.kind, table.row_bytes)).collect();
         let (mut totals, mut rows): (Vec<_>, Vec<_>) =
             tables.into_iter().partition(|table| matches!(table.kind, Exchange::AllReduce(_)));
+        if totals.iter().any(|table| !matches!(table.dtype, DType::F32 | DType::F64)) {
+            return Err(Error::internal("a total over ranks is neither f32 nor f64"));
+        }
         self.link.meet((self.identity, purpose))?;
         self.exchange_rows(&mut rows);
         for fold in [Fold::Sum, Fold::Max, Fold::Min] {

@@ -4,10 +4,11 @@
 
 use super::memo::Memo;
 use super::{Indices, NONE};
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// How a device wants its work cut.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct WorkStyle {
     /// A longer group is cut into parts of this many rows.
     pub part: u32,
@@ -17,7 +18,7 @@ pub(crate) struct WorkStyle {
 }
 
 /// What the items of the first level are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a GPU sorts its work"))]
 pub(crate) enum WorkOrder {
     /// For a CPU. An item with no slot goes on through the next targets, and `begin..end` is their range.

@@ -3,6 +3,9 @@
 //! A value is a table: a row set and a row shape. Index maps lead from one row set to another, and the operators are
 //! closed under transposition, so a backward graph is an ordinary graph. Operands always precede their users, which
 //! lets every pass be a loop. Nothing here knows a device or a layer.
+//!
+//! Saved programs hold operators, sets, maps and leaves under the names of their variants and fields. More may be added,
+//! but one that is renamed needs `#[serde(rename)]`; the kept file of `tests/suite/saved_programs.rs` pins them.
 
 mod ids;
 mod op;
@@ -17,12 +20,13 @@ pub(crate) use sets::{End, Loops, MapId, MapKind, SetId, SetKind, Sets};
 pub(crate) use verify::infer;
 
 use crate::base::{DType, Init, Line, Shape};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use std::ops::Index;
 use std::sync::Arc;
 
 /// A table's rows and the shape of each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Type {
     pub set: SetId,
     pub shape: Shape,
@@ -48,24 +52,25 @@ pub(crate) struct Origin {
 }
 
 /// A tensor that comes from outside: an input, or part of the state.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Leaf {
     pub name: String,
     pub ty: Type,
+    #[serde(with = "crate::base::StoredDType")]
     pub dtype: DType,
     pub role: Role,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Role {
     Input,
     /// Whole numbers below this bound.
     Ids(usize),
-    State(StateKind, Init),
+    State(StateKind, #[serde(with = "crate::base::StoredInit")] Init),
 }
 
 /// What a part of the state is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum StateKind {
     Param,
     Buffer,

@@ -3,9 +3,10 @@
 use super::ids::LeafId;
 use super::sets::MapId;
 use crate::base::DType;
+use serde::{Deserialize, Serialize};
 
 /// An operator. Elementwise ones broadcast axes of length 1, a lone element, and the shared row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Op {
     Leaf(LeafId),
     /// One shared number, as the bits of an `f64`.
@@ -29,7 +30,7 @@ pub(crate) enum Op {
     /// `condition != 0 ? a : b`.
     Select,
     /// Rounds to an element type, and is stored in it.
-    Cast(DType),
+    Cast(#[serde(with = "crate::base::StoredDType")] DType),
     /// What each element of an `I64` leaf loses on becoming an `f64`.
     Residue,
 
@@ -119,7 +120,7 @@ impl Op {
 /// Declares an enum of functions with the name that each has in listings and in the kernels' preludes.
 macro_rules! functions {
     ($name:ident { $($variant:ident $text:literal),* $(,)? }) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
         pub(crate) enum $name { $($variant),* }
 
         impl $name {
@@ -243,7 +244,7 @@ impl Fold {
 }
 
 /// How an aggregate combines rows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Reduction {
     Fold(Fold),
     /// What a softmax subtracts: a finite number that is at most a little below the maximum. Any such number gives
@@ -263,7 +264,7 @@ impl Reduction {
 }
 
 /// How rows move between ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Exchange {
     /// Appends the halo's rows, from their owners, to a table of owned vertices.
     Halo,

@@ -2,6 +2,7 @@
 
 use super::ids::{LeafId, entity};
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 entity!(
@@ -18,7 +19,7 @@ impl SetId {
     pub const SHARED: Self = Self(0);
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum SetKind {
     Shared,
     Vertices(String),
@@ -53,13 +54,13 @@ pub(crate) enum SetKind {
 }
 
 /// What to do about self-loops.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Loops {
     One,
     None,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum End {
     Src,
     Dst,
@@ -71,7 +72,7 @@ impl End {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum MapKind {
     /// From every row of a set to the shared row.
     All(SetId),
@@ -108,12 +109,35 @@ pub(crate) struct Map {
     pub to: SetId,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "Listed", from = "Listed")]
 pub(crate) struct Sets {
     sets: Vec<SetKind>,
     maps: Vec<Map>,
     set_ids: FxHashMap<SetKind, SetId>,
     map_ids: FxHashMap<MapKind, MapId>,
+}
+
+/// Sets and maps as they are saved, each in the order of their numbers.
+#[derive(Serialize, Deserialize)]
+struct Listed {
+    sets: Vec<SetKind>,
+    maps: Vec<MapKind>,
+}
+
+impl From<Sets> for Listed {
+    fn from(Sets { sets, maps, .. }: Sets) -> Self {
+        Self { sets, maps: maps.iter().map(|map| map.kind).collect() }
+    }
+}
+
+impl From<Listed> for Sets {
+    fn from(listed: Listed) -> Self {
+        let mut sets = Self::new();
+        listed.sets.into_iter().for_each(|kind| _ = sets.intern_set(kind));
+        listed.maps.into_iter().for_each(|kind| _ = sets.intern_map(kind));
+        sets
+    }
 }
 
 impl Sets {

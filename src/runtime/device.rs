@@ -27,10 +27,21 @@ impl Device {
 
     /// The GPU with this number. The error says what is missing: the driver, the card, NVRTC or cuBLAS.
     pub fn cuda(ordinal: usize) -> Result<Self> {
+        Self::open_cuda(ordinal, true)
+    }
+
+    /// The same GPU, on a machine that may lack NVRTC: for running the kernels of a [saved](crate::Program::save)
+    /// program. There, whatever must be compiled is an error, and so is [`Tensor::take_rows`](crate::Tensor::take_rows).
+    pub fn cuda_without_nvrtc(ordinal: usize) -> Result<Self> {
+        Self::open_cuda(ordinal, false)
+    }
+
+    #[cfg_attr(not(feature = "cuda"), expect(unused_variables))]
+    fn open_cuda(ordinal: usize, needs_nvrtc: bool) -> Result<Self> {
         #[cfg(feature = "cuda")]
-        return Ok(Self(crate::backend::cuda::Cuda::open(ordinal)?));
+        return Ok(Self(crate::backend::cuda::Cuda::open(ordinal, needs_nvrtc)?));
         #[cfg(not(feature = "cuda"))]
-        Err(built_without_cuda().context(format_args!("cannot open GPU {ordinal}")))
+        Err(crate::backend::built_without_cuda().context(format_args!("cannot open GPU {ordinal}")))
     }
 
     /// How many GPUs the driver sees, which is 0 if there is no driver that works.
@@ -92,11 +103,6 @@ impl Device {
     pub(super) fn shares_memory_with(&self, other: &Self) -> bool {
         self.is(other) || self.is_host() && other.is_host()
     }
-}
-
-#[cfg(not(feature = "cuda"))]
-pub(super) fn built_without_cuda() -> crate::Error {
-    crate::Error::device("Sunstar was built without CUDA").help("turn on its `cuda-13000` feature")
 }
 
 /// Such as `cpu (8 threads)`, `cuda:0 (NVIDIA H100)` or `reference`.

@@ -7,6 +7,7 @@ mod arrays;
 mod call;
 mod device;
 mod element;
+mod export;
 mod finite;
 mod guards;
 mod inputs;
@@ -14,6 +15,7 @@ mod names;
 mod plan;
 mod profile;
 mod program;
+mod program_file;
 mod ranks;
 mod request;
 #[cfg(feature = "safetensors")]
@@ -27,6 +29,7 @@ mod weights;
 
 pub use device::Device;
 pub use element::Element;
+pub use export::Export;
 pub use inputs::Inputs;
 pub use names::Names;
 pub use plan::Plan;

@@ -38,7 +38,7 @@ use std::sync::Arc;
 /// ```
 #[derive(Clone)]
 pub struct Plan {
-    request: Arc<Request>,
+    pub(super) request: Arc<Request>,
     /// The processor's, which the counts and texts describe.
     schedule: Arc<Schedule>,
     on_cuda: Arc<Schedule>,
@@ -132,7 +132,7 @@ impl Plan {
             Ok(images.iter().map(crate::backend::cuda::nvrtc::Image::annotated).collect())
         }
         #[cfg(not(feature = "cuda"))]
-        Err(super::device::built_without_cuda().context(format_args!("cannot compile for sm_{arch}")))
+        Err(crate::backend::built_without_cuda().context(format_args!("cannot compile for sm_{arch}")))
     }
 
     fn named_results(&self) -> Vec<(String, NodeId)> {

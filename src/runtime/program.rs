@@ -2,14 +2,16 @@
 
 use super::inputs::Interface;
 use super::names::sealed::Tensors as _;
+use super::program_file::Attachments;
 use super::request::{Common, Request};
 use super::wanted::Wanted;
 use super::{Device, Inputs, Names, Plan, State, Tensor};
 use crate::backend::{Call, Runnable};
 use crate::base::fork::Lock;
 use crate::base::{Error, Result, hash, nearest, profile};
-use crate::dsl::{Builder, Scope, Traced};
+use crate::dsl::{Builder, Output, Scope, Traced};
 use crate::ir::{Ir, Leaf, LeafId, NodeId, Role, StateKind};
+use crate::passes::Rewrites;
 use crate::schedule::Phase;
 use rustc_hash::FxHashMap;
 use std::fmt;
@@ -68,22 +70,31 @@ impl Program {
         profile::span("trace", || builder.record(body).and_then(|()| builder.finish()))
     }
 
-    fn from_traced(Traced { ir, outputs, assigns, checks, guards }: Traced) -> Self {
+    pub(super) fn new(traced: Traced, loaded: Option<Attachments>, rewrites: Option<Rewrites>) -> Self {
+        let Traced { ir, outputs, assigns, checks, guards } = traced;
         let outputs: Vec<Wanted> = outputs
             .into_iter()
             .map(|output| Wanted { name: output.name, node: output.node, dtype: output.dtype })
             .collect();
         let checks = checks.into_iter().map(|(name, node)| Wanted { name, node, dtype: ir.declared.real }).collect();
-        let common = Arc::new(Common { interface: Interface::of(&ir.declared), guards, rewrites: None });
+        let common = Arc::new(Common { interface: Interface::of(&ir.declared), guards, rewrites, loaded });
         Self(Arc::new(Inner { ir: Arc::new(ir), common, outputs, checks, assigns, requests: Lock::default() }))
     }
 
-    /// A fresh state on a device. Each initial value follows from the seed and its name alone.
+    /// A fresh state on a device. Each initial value follows from the seed and its name alone, unless the program
+    /// was loaded from a file that holds weights.
     pub fn init(&self, device: &Device, seed: u64) -> Result<State> {
         let mut state =
             State { device: device.clone(), entries: Arc::default(), seed, steps: 0, origin: Arc::default() };
         for leaf in &self.0.ir.declared.leaves {
-            if let Some(entry) = state.initial(leaf)? {
+            let saved = self.0.common.loaded.as_ref().and_then(|loaded| loaded.weights.get(&leaf.name));
+            let entry = match (leaf.role, saved) {
+                (Role::State(kind, _), Some(bytes)) => {
+                    Some((kind, Tensor::from_bytes(device, &leaf.ty.shape.dims(), leaf.dtype, bytes)?))
+                }
+                _ => state.initial(leaf)?,
+            };
+            if let Some(entry) = entry {
                 Arc::make_mut(&mut state.entries).insert(leaf.name.clone(), entry);
             }
         }
@@ -145,11 +156,19 @@ impl Program {
     #[cfg(feature = "testing")]
     #[doc(hidden)]
     pub fn with_rewrites(&self, bits: u32) -> Self {
-        let Inner { ir, outputs, checks, assigns, .. } = &*self.0;
-        let (ir, outputs, checks, assigns) = (ir.clone(), outputs.clone(), checks.clone(), assigns.clone());
-        let (interface, guards) = (Interface::of(&ir.declared), self.0.common.guards.clone());
-        let common = Arc::new(Common { interface, guards, rewrites: Some(crate::passes::Rewrites(bits)) });
-        Self(Arc::new(Inner { ir, common, outputs, checks, assigns, requests: Lock::default() }))
+        Self::new(self.traced(), None, Some(Rewrites(bits)))
+    }
+
+    /// What it was made from.
+    pub(super) fn traced(&self) -> Traced {
+        let Inner { ir, common, outputs, checks, assigns, .. } = &*self.0;
+        Traced {
+            ir: (**ir).clone(),
+            outputs: outputs.iter().cloned().map(|Wanted { name, node, dtype }| Output { name, node, dtype }).collect(),
+            assigns: assigns.clone(),
+            checks: checks.iter().map(|check| (check.name.clone(), check.node)).collect(),
+            guards: common.guards.clone(),
+        }
     }
 
     pub(super) fn output(&self, name: &str) -> Result<&Wanted> {
@@ -188,7 +207,8 @@ impl Program {
                 results.extend(checks.iter().cloned().chain(assigns.iter().map(next)));
             }
             let early = results.len();
-            Request::new(common, ir.clone(), results, early, is_step)
+            let call = format!("{} {names:?}", if is_step { "step" } else { "run" });
+            Request::new(common, call, ir.clone(), results, early, is_step)
         };
         Ok(requests.lock().entry((is_step, positions)).or_insert_with_key(make).clone())
     }
@@ -197,7 +217,7 @@ impl Program {
 impl Builder {
     /// The program that the calls have written, or their first mistake.
     pub fn finish(self) -> Result<Program> {
-        self.into_traced().map(Program::from_traced)
+        self.into_traced().map(|traced| Program::new(traced, None, None))
     }
 }
 

@@ -3,14 +3,15 @@
 use super::device::Device;
 use super::guards::Guards;
 use super::inputs::{Inputs, Interface};
+use super::program_file::Attachments;
 use super::state::State;
 use super::tensor::Tensor;
 use super::wanted::Wanted;
 use super::{call, ranks};
-use crate::artifact::{self, Artifact, Signature};
-use crate::backend::{Call, Memory, Runnable, Source};
+use crate::artifact::{self, Artifact, Output, Signature};
+use crate::backend::{self, Call, Memory, Runnable, Source};
 use crate::base::fork::Lock;
-use crate::base::{DType, Recent, Result, profile};
+use crate::base::{DType, ErrorKind, Recent, Result, profile};
 use crate::dsl::Guard;
 use crate::graph::Binding;
 use crate::ir::{Ir, NodeId, SetId, Type};
@@ -28,11 +29,15 @@ pub(super) struct Common {
     pub guards: Vec<Guard>,
     /// A test's choice, which holds on the reference too.
     pub rewrites: Option<Rewrites>,
+    /// What else its file held, if it was loaded from one.
+    pub loaded: Option<Attachments>,
 }
 
 /// Results of a traced graph that are asked for together.
 pub(super) struct Request {
     pub common: Arc<Common>,
+    /// What kind of call it is, which is also the name of its saved artifacts.
+    pub call: String,
     ir: Arc<Ir>,
     pub results: Vec<Wanted>,
     /// How many of them a forward call gives.
@@ -41,11 +46,13 @@ pub(super) struct Request {
     pub guards: Guards,
     training: bool,
     schedules: Lock<Vec<(Divided, Fusion, Arc<Schedule>)>>,
-    prepared: Lock<Recent<(Divided, Device, Arc<dyn Runnable>), DEVICES>>,
+    prepared: Lock<Recent<Prepared, DEVICES>>,
 }
 
 /// The set of vertices that ranks divide among them, if they do.
 type Divided = Option<SetId>;
+
+type Prepared = (Divided, Device, Arc<dyn Runnable>);
 
 /// A request in the form that one process, or one of several ranks, runs.
 struct Form<'a> {
@@ -56,6 +63,7 @@ struct Form<'a> {
 impl Request {
     pub fn new(
         common: &Arc<Common>,
+        call: String,
         mut ir: Arc<Ir>,
         mut results: Vec<Wanted>,
         mut early: usize,
@@ -67,7 +75,7 @@ impl Request {
             early += 1;
         }
         let (schedules, prepared) = Default::default();
-        Arc::new(Self { common: common.clone(), ir, results, early, guards, training, schedules, prepared })
+        Arc::new(Self { common: common.clone(), call, ir, results, early, guards, training, schedules, prepared })
     }
 
     /// Checks the inputs, compiles if need be, and finds what is needed. Leaves from `given` on are the caller's job.
@@ -91,6 +99,11 @@ impl Request {
         self.prepared(device, None).map(drop)
     }
 
+    /// The artifact of one process for a target, with that target's full name.
+    pub fn compile_ahead(&self, target: &str) -> Result<(String, Artifact)> {
+        backend::compile_ahead(&Form { request: self, divided: None }, target)
+    }
+
     /// The schedule of one process.
     pub fn schedule(&self, target: Target) -> Result<Arc<Schedule>> {
         Form { request: self, divided: None }.schedule(&Choices::of(&target).fusion)
@@ -107,7 +120,7 @@ impl Request {
     ) -> Result<Vec<Tensor>> {
         let mut tensors: Vec<Tensor> = Vec::with_capacity(memories.len());
         for (result, memory) in (first..).zip(memories) {
-            let (Type { set, shape }, dtype) = signature.results[result];
+            let Output { ty: Type { set, shape }, dtype } = signature.results[result];
             let is_same = |other: &Wanted| (other.node, other.dtype) == (self.results[result].node, dtype);
             let earlier = if shape.size() == 1 { self.results[first..result].iter().position(is_same) } else { None };
             let rows = if set == SetId::SHARED { None } else { Some(binding.count(&signature.sets, set)?) };
@@ -132,11 +145,23 @@ impl Request {
         if let Some((.., runnable)) = all.find(|(known, on, _)| *known == divided && on.is(device)) {
             return Ok(runnable.clone());
         }
-        let runnable = profile::span("compile", || device.0.clone().prepare(&Form { request: self, divided }))?;
+        let runnable = profile::span("compile", || self.prepare(device, divided))?;
         let runnable: Arc<dyn Runnable> =
             if divided.is_some() { Arc::new(ranks::InStep(runnable)) } else { runnable.into() };
         all.push((divided, device.clone(), runnable.clone()));
         Ok(runnable)
+    }
+
+    /// Loads a saved artifact if one suits the device, and otherwise compiles.
+    fn prepare(&self, device: &Device, divided: Divided) -> Result<Box<dyn Runnable>> {
+        let compile = || device.0.clone().prepare(&Form { request: self, divided });
+        let Some(loaded) = self.common.loaded.as_ref().filter(|_| divided.is_none()) else { return compile() };
+        match loaded.artifact(&self.call, &device.0.targets()?) {
+            Ok(artifact) => device.0.clone().load(artifact),
+            Err(why) => {
+                compile().map_err(|error| if error.kind() == ErrorKind::Device { error.context(why) } else { error })
+            }
+        }
     }
 }
 
@@ -164,7 +189,12 @@ impl Form<'_> {
 
     fn signature(&self, ir: &Ir, roots: &[NodeId]) -> Signature {
         let Request { ir: traced, results, early, .. } = self.request;
-        Signature::of(ir, roots, results.iter().map(|wanted| (traced[wanted.node].ty, wanted.dtype)).collect(), *early)
+        Signature::of(
+            ir,
+            roots,
+            results.iter().map(|wanted| Output { ty: traced[wanted.node].ty, dtype: wanted.dtype }).collect(),
+            *early,
+        )
     }
 }
 
@@ -179,6 +209,6 @@ impl Source for Form<'_> {
         let choices = Choices::of(&target);
         let schedule = self.schedule(&choices.fusion)?;
         let signature = self.signature(&schedule.ir, &schedule.results);
-        Ok(profile::span("generate kernels", || artifact::build(&schedule, signature, target, choices)))
+        Ok(profile::span("generate kernels", || artifact::from_schedule(&schedule, signature, target, choices)))
     }
 }

@@ -187,6 +187,12 @@ impl Tensor {
         Self(Arc::new(Inner { device: device.clone(), shape, dtype, memory, number, ids_below, maps }))
     }
 
+    pub(super) fn from_bytes(device: &Device, shape: &[usize], dtype: DType, bytes: &[u8]) -> Result<Self> {
+        check_length(shape, bytes.len() / dtype.size())?;
+        let memory = device.0.upload(bytes.len(), &mut |copy| copy.copy_from_slice(bytes))?;
+        Ok(Self::of(device, shape.to_vec(), dtype, memory))
+    }
+
     /// `numbers` must have an entry for each element.
     pub(super) fn from_numbers(
         device: &Device,

@@ -106,7 +106,10 @@ impl Program {
         }
         let cotangents = ir.declared.leaves[self.0.ir.declared.leaves.len()..].into();
         let ir = Arc::new(ir);
-        let request = |training| Request::new(&self.0.common, ir.clone(), results.clone(), outputs.len(), training);
+        let request = |training| {
+            let call = format!("vjp {outputs:?} by {wrt:?}{}", if training { " in training" } else { "" });
+            Request::new(&self.0.common, call, ir.clone(), results.clone(), outputs.len(), training)
+        };
         let requests = [false, true].map(request);
         Ok(Vjp { program: self.clone(), requests, cotangents })
     }

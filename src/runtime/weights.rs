@@ -142,8 +142,7 @@ fn converted(entry: &Entry<'_>, old: &Tensor) -> Result<Tensor> {
         (entry.bytes, || Error::input(format!("it is {:?} in the file, but {to} in the model", entry.dtype)));
     let &(from, _) = DTYPES.iter().find(|pair| pair.1 == entry.dtype).ok_or_else(unlike)?;
     if from == to && to != DType::Bool {
-        let memory = device.0.upload(bytes.len(), &mut |copy| copy.copy_from_slice(bytes))?;
-        return Ok(Tensor::of(device, shape.to_vec(), to, memory));
+        return Tensor::from_bytes(device, shape, to, bytes);
     }
     let numbers = bytes.chunks_exact(from.size()).map(|bytes| from.read(bytes));
     // A script that casts a whole `state_dict` makes floats of counts and masks too.

@@ -3,6 +3,7 @@
 use super::step::{Phase, Step};
 use crate::ir::{Ir, LeafId, NodeId, Op, SetId, entity};
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 
 entity!(
@@ -10,7 +11,7 @@ entity!(
     BufferId
 );
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Buffer {
     pub kind: BufferKind,
     pub set: SetId,
@@ -18,7 +19,7 @@ pub(crate) struct Buffer {
 }
 
 /// Where a buffer comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum BufferKind {
     Leaf(LeafId),
     Table(u32),

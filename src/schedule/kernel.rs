@@ -5,6 +5,7 @@
 use super::index::{Class, Frame, Index, Indexing};
 use crate::base::DType;
 use crate::ir::{Binary, Fold, Ir, MapId, MapKind, NodeId, Reduction, SetId, Unary, entity};
+use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
 entity!(
@@ -30,7 +31,7 @@ pub(crate) struct Kernel {
     pub members: Vec<NodeId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Domain {
     /// Each row of a set, with no loop.
     Rows(SetId),

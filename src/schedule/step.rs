@@ -3,8 +3,9 @@
 use super::kernel::Kernel;
 use super::roots;
 use crate::ir::{Exchange, Ir, MapId, NodeId, Op, Origin};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Phase {
     /// What follows from the graphs alone, and is kept for as long as they stay the same.
     Static,
@@ -30,7 +31,7 @@ pub(crate) struct Gemm {
     pub widths: [usize; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum GemmKind {
     Product { transposed: bool },
     Outer,

@@ -110,7 +110,6 @@ fn bad_input_is_status_1_and_writes_nothing() {
         ("train --epochs 1 --lr 1e39 --save out", "would become ... in step 1"),
         ("train --epochs 1 --weight-decay 1e30 --save out", "after step 1, and is not saved"),
         ("train --epochs 1 --weight-decay 1e30 --checkpoint run --resume", "is not saved"),
-        ("train --checkpoint weights --resume", "weights holds weights, and no run for --resume...--init"),
     ];
     for (line, message) in cases {
         failed(&folder.run(line), 1, message);

@@ -8,6 +8,7 @@ mod hardship;
 mod kernels;
 mod learning;
 mod profile;
+mod programs;
 mod runs;
 
 use command::sunstar;

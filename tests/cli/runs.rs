@@ -133,3 +133,13 @@ fn patience_stops_early_with_the_best_weights() {
             .all(|epochs| score(epochs) <= report["val_accuracy"].as_f64().unwrap())
     );
 }
+
+#[test]
+fn resuming_from_plain_weights_starts_a_run_and_keeps_them() {
+    let folder = Folder::new();
+    folder.stdout("train --layers 1 --epochs 2 --seed 5 --save weights");
+    let (weights, expected) = (folder.read("weights"), folder.json("train --epochs 3 --init weights"));
+    assert_same_losses(&folder.json("train --epochs 3 --checkpoint weights --resume"), &expected, 0.0);
+    assert!(folder.read("weights.old") == weights);
+    assert_eq!(sunstar::Saved::open(folder.path("weights")).unwrap().steps(), Some(3));
+}

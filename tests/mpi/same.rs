@@ -14,6 +14,7 @@ across_ranks! {
     a_gradient_is_scaled_before_it_returns: [2];
     wide_rows_travel_in_rounds: [3];
     other_precisions: [2];
+    totals_of_two_precisions_travel_together: [2];
     #[ignore = "needs a GPU, or the simulated one that tests/mpi/run sets up"]
     gat_on_cuda: [2];
     #[ignore = "needs a GPU, or the simulated one that tests/mpi/run sets up"]
@@ -290,4 +291,18 @@ fn wide_rows_travel_in_rounds(world: World) {
 fn other_precisions(world: World) {
     check_sum(&world, DType::F16, 3, 1e-3);
     check_sum(&world, DType::F64, 3, 1e-13);
+}
+
+fn totals_of_two_precisions_travel_together(world: World) {
+    let (part, device) = (&parts(&world, 3).1[0], Device::cpu());
+    let program = Program::trace(|t| {
+        let all = t.vertices("all");
+        let (_, x) = (t.edges("g", all, all), all.input("x", [1]));
+        t.output("single", x.rows().sum());
+        t.output("double", x.cast(DType::F64).square().rows().sum());
+    });
+    let (program, owned) = (program.unwrap(), part.vertices().len());
+    let inputs = Inputs::new().graph("g", part.graph()).tensor("x", &tensor(&device, [owned], &vec![3.0; owned]));
+    let totals = program.run(&program.init(&device, 0).unwrap(), &inputs, ["single", "double"]).unwrap();
+    assert_eq!(totals.map(|total| total.scalar().unwrap()), [3.0, 9.0].map(|each| each * VERTICES as f64));
 }

@@ -15,6 +15,7 @@ mod misuse;
 mod numerics;
 mod operators;
 mod sampling;
+mod saved_programs;
 mod sparse;
 mod stored;
 #[path = "../support/mod.rs"]

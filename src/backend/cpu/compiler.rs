@@ -71,6 +71,25 @@ const PROCESSORS: &[Processor] = &[
 ];
 
 impl Processor {
+    /// A level of this architecture, whether or not this processor has it.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        PROCESSORS.iter().find(|level| level.name == name)
+    }
+
+    pub fn names() -> Vec<&'static str> {
+        PROCESSORS.iter().map(|level| level.name).collect()
+    }
+
+    /// All that a machine must be, to run this level's binaries.
+    pub fn full_name(&self) -> String {
+        format!("{} ({} {})", self.name, std::env::consts::ARCH, std::env::consts::OS)
+    }
+
+    /// This level, and the lesser ones that this processor has.
+    pub(super) fn and_below(&self) -> impl Iterator<Item = &'static Self> {
+        PROCESSORS.iter().skip_while(|level| level.name != self.name).filter(|level| (level.is_present)())
+    }
+
     /// The level that kernels for `target` are compiled for, which this processor must have.
     pub(super) fn of(target: &Target) -> Result<&'static Self> {
         let level = PROCESSORS.iter().find(|level| level.target == *target && (level.is_present)());
@@ -121,6 +140,11 @@ pub(super) fn load(processor: &Processor, codes: &[Code]) -> Result<Vec<Arc<Libr
         Code::Binary(content) => open_copy(content),
     };
     LOADED.get_or_init(Loaded::default).get(codes, library, Ok)
+}
+
+/// A kernel's shared library.
+pub(in crate::backend) fn binary(processor: &Processor, source: &Source) -> Result<Vec<u8>> {
+    obtain(processor, &find(), source).map(|(_, content)| content)
 }
 
 /// A kernel's shared library, and the entry of the cache that has just been found to hold it.
@@ -223,7 +247,7 @@ fn open(path: &Path) -> Result<Library> {
     let failed =
         |cause: libloading::Error| Error::device(format!("cannot load the kernel {}: {cause}", path.display()));
     // SAFETY: the file was built from our own source, which has no initialisers and gives its entry this signature.
-    // It is in a folder of the user's own, and has just been built or checked against its sum.
+    // It has just been built or checked against its sum, and comes from the user's own cache or saved program.
     unsafe {
         let library = libloading::Library::new(path).map_err(failed)?;
         Ok(Library { entry: *library.get::<Entry>(ENTRY).map_err(failed)?, _library: library })

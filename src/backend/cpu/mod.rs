@@ -1,6 +1,6 @@
 //! The CPU: kernels built by the system's C compiler, run on threads in pieces that the graph alone decides.
 
-pub(crate) mod compiler;
+pub(super) mod compiler;
 mod gemm;
 mod threads;
 mod workers;
@@ -95,7 +95,15 @@ impl Backend for Cpu {
     }
 
     fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>> {
-        Instance::load(self, source.artifact(Processor::chosen()?.target)?)
+        self.load(source.artifact(Processor::chosen()?.target)?)
+    }
+
+    fn targets(&self) -> Result<Vec<String>> {
+        Ok(Processor::chosen()?.and_below().map(Processor::full_name).collect())
+    }
+
+    fn load(self: Arc<Self>, artifact: Artifact) -> Result<Box<dyn Runnable>> {
+        Instance::load(self, artifact)
     }
 }
 
@@ -105,7 +113,7 @@ impl Engine for Cpu {
 
     const ALIGNMENT: u64 = 1;
 
-    fn load(&self, artifact: &Artifact) -> Result<Vec<Arc<Library>>> {
+    fn load_kernels(&self, artifact: &Artifact) -> Result<Vec<Arc<Library>>> {
         compiler::load(Processor::of(&artifact.target)?, &artifact.kernels)
     }
 

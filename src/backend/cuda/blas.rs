@@ -3,7 +3,7 @@
 use super::driver::{self, Context, Handle};
 use super::libraries;
 use crate::backend::engine::Product;
-use crate::backend::{Memory, Pool};
+use crate::backend::memory::{Memory, Pool};
 use crate::base::{DType, Error, ErrorKind, Result};
 use std::ffi::c_void;
 use std::sync::Arc;

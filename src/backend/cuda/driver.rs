@@ -106,15 +106,10 @@ pub(super) struct Context {
 
 impl Context {
     pub fn open(ordinal: usize) -> Result<Arc<Self>> {
-        let (version, count) = start()?;
+        let (_, count) = start()?;
         if ordinal >= count {
             return Err(Error::device(format!("there is no GPU {ordinal}: the driver sees {count}"))
                 .help("GPUs are numbered from 0"));
-        }
-        let (major, minor) = nvrtc::version()?;
-        if major > version / 1000 {
-            return Err(too_old(&format!(" for NVRTC {major}.{minor}"), version)
-                .help(format!("update it, or {}", libraries::USE_CUDA_12)));
         }
         let (mut device, mut name, mut capability, mut context) = (0, [0u8; 256], [0; 2], null_mut());
         // SAFETY: the driver has started, and every pointer is to a live value of the size that the call expects.
@@ -147,6 +142,17 @@ impl Context {
             "make a stream",
         )?;
         Ok(Arc::new(this))
+    }
+
+    /// Checks that NVRTC is here, and makes kernels that this GPU and its driver can run.
+    pub fn check_nvrtc(&self) -> Result<()> {
+        let (version, _) = start()?;
+        let (major, minor) = nvrtc::version()?;
+        if major > version / 1000 {
+            return Err(too_old(&format!(" for NVRTC {major}.{minor}"), version)
+                .help(format!("update it, or {}", libraries::USE_CUDA_12)));
+        }
+        nvrtc::nearest_architecture(self.arch).map(drop)
     }
 
     /// Makes this the calling thread's context.

@@ -75,16 +75,17 @@ impl Drop for Cuda {
 
 impl Cuda {
     /// The GPU with this number. While it is open, opening it again gives the same device.
-    pub fn open(ordinal: usize) -> Result<Arc<Self>> {
+    pub fn open(ordinal: usize, needs_nvrtc: bool) -> Result<Arc<Self>> {
         static OPEN: Mutex<Vec<Weak<Cuda>>> = Mutex::new(Vec::new());
         driver::check_not_forked()?;
         let mut open = lock(&OPEN);
         open.retain(|device| device.strong_count() > 0);
+        let check = |context: &Context| if needs_nvrtc { context.check_nvrtc() } else { Ok(()) };
         if let Some(device) = open.iter().filter_map(Weak::upgrade).find(|device| device.ordinal == ordinal) {
-            return Ok(device);
+            return check(&device.context).map(|()| device);
         }
         let context = Context::open(ordinal)?;
-        nvrtc::nearest_architecture(context.arch)?;
+        check(&context)?;
         blas::Functions::find()?;
         let (pool, life) = (Pool::new(context.clone()), Arc::new(()));
         let key = pool.allocate(size_of::<[u32; 2]>())?;
@@ -194,6 +195,10 @@ impl Cuda {
     }
 }
 
+pub(super) fn target_name(arch: u32) -> String {
+    format!("sm_{arch}")
+}
+
 /// The items' address and count for each launch of one kernel.
 fn levels(rows: usize, work: &Option<(Arc<WorkList>, Vec<u64>)>) -> impl Iterator<Item = (u64, usize)> {
     let sweep = work.iter().flat_map(|(list, addresses)| addresses.iter().zip(&list.levels));
@@ -237,7 +242,16 @@ impl Backend for Cuda {
     }
 
     fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>> {
-        Instance::load(self, source.artifact(Target::CUDA)?)
+        self.load(source.artifact(Target::CUDA)?)
+    }
+
+    /// The driver makes a cubin from an older GPU's PTX.
+    fn targets(&self) -> Result<Vec<String>> {
+        Ok((0..=self.context.arch).rev().map(target_name).collect())
+    }
+
+    fn load(self: Arc<Self>, artifact: Artifact) -> Result<Box<dyn Runnable>> {
+        Instance::load(self, artifact)
     }
 
     fn upload(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Memory> {
@@ -298,7 +312,7 @@ impl Engine for Cuda {
 
     const ALIGNMENT: u64 = Target::CUDA.vector_bytes as u64;
 
-    fn load(&self, artifact: &Artifact) -> Result<Vec<Arc<Module>>> {
+    fn load_kernels(&self, artifact: &Artifact) -> Result<Vec<Arc<Module>>> {
         if artifact.steps().any(|step| matches!(step.action, Action::Gemm(_))) {
             let mut stream = self.stream()?;
             if stream.blas.is_none() {

@@ -3,6 +3,7 @@
 mod counts;
 mod faults;
 mod lending;
+mod saved;
 mod steady;
 
 use crate::probe::Probe;

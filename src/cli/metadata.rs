@@ -2,18 +2,17 @@
 //!
 //! A flag's note has the flag's name, and its value as one would type it.
 
-use super::crew::Crew;
+use super::report::{Outcome, tell};
 use super::source::Source;
-use super::{Cli, Outcome, tell};
 use clap::parser::ValueSource;
-use clap::{CommandFactory, FromArgMatches, ValueEnum};
+use clap::{Args, Command, ValueEnum};
 use sha2::{Digest, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use sunstar::Saved;
 use sunstar::data::{Dataset, Features, Split};
+use sunstar::{Program, Saved};
 
-pub type Notes = BTreeMap<String, String>;
+pub type Metadata = BTreeMap<String, String>;
 
 /// The flags that make a model what it is.
 pub const MODEL: &[&str] = &["model", "layers", "hidden", "heads", "activation"];
@@ -31,7 +30,7 @@ pub const DATA: &str = "data";
 /// The note of a flag that was not in use.
 const UNUSED: &str = "none";
 
-pub fn of<const N: usize>(pairs: [(&str, String); N]) -> Notes {
+pub fn of<const N: usize>(pairs: [(&str, String); N]) -> Metadata {
     pairs.into_iter().map(|(name, text)| (name.into(), text)).collect()
 }
 
@@ -49,37 +48,42 @@ pub fn shaping(source: &Source) -> impl Iterator<Item = &'static str> + use<> {
 }
 
 /// A file that a command starts from. Files of format 1 and of other tools have no notes.
-pub struct Earlier {
+pub struct ModelFile<C = Saved> {
     pub path: PathBuf,
-    pub saved: Saved,
-    pub notes: Notes,
+    pub content: C,
+    pub notes: Metadata,
 }
 
-impl Earlier {
+impl ModelFile {
     pub fn weights(path: &Path) -> Outcome<Self> {
-        let saved = Saved::open(path)?.only_weights();
-        Ok(Self { path: path.into(), notes: saved.notes().clone(), saved })
+        let content = Saved::open(path)?.only_weights();
+        Ok(Self { path: path.into(), notes: content.notes().clone(), content })
     }
 
+    /// A checkpoint, or weights that stand for the start of a run.
     pub fn checkpoint(path: &Path) -> Outcome<Self> {
-        let saved = Saved::open(path)?;
-        let Some(seed) = saved.seed() else {
-            let help = "to start a new run from them, name them with --init, and another file with --checkpoint";
-            return Err(format!("{} holds weights, and no run for --resume\nhelp: {help}", path.display()).into());
-        };
-        // Every checkpoint shows these two.
-        let is_adam = saved.shapes().any(|(key, _)| key == "slot:adam.step");
-        let mut notes = of([("seed", seed.to_string()), ("optimizer", if is_adam { "adam" } else { "sgd" }.into())]);
-        notes.extend(saved.notes().clone());
-        Ok(Self { path: path.into(), saved, notes })
+        let (content, mut notes) = (Saved::open(path)?, Metadata::new());
+        if let Some(seed) = content.seed() {
+            // Every checkpoint shows these two.
+            let is_adam = content.shapes().any(|(key, _)| key == "slot:adam.step");
+            notes = of([("seed", seed.to_string()), ("optimizer", if is_adam { "adam" } else { "sgd" }.into())]);
+        }
+        notes.extend(content.notes().clone());
+        Ok(Self { path: path.into(), content, notes })
     }
+}
 
+impl ModelFile<Program> {
+    pub fn program(path: &Path) -> Outcome<Self> {
+        let content = Program::load(path)?;
+        Ok(Self { path: path.into(), notes: content.notes().clone(), content })
+    }
+}
+
+impl<C> ModelFile<C> {
     /// This process's subcommand, with the file's values for those of `flags` that were not given.
-    pub fn complete<T: FromArgMatches>(&self, flags: &[&str]) -> Outcome<T> {
-        let parse = |words: &[_]| {
-            let (_, matches) = Cli::command().try_get_matches_from(words).ok()?.remove_subcommand()?;
-            Some(matches)
-        };
+    pub fn complete<T: Args>(&self, flags: &[&str]) -> Outcome<T> {
+        let parse = |words: &[_]| T::augment_args(Command::new("sunstar")).try_get_matches_from(&words[1..]).ok();
         let invalid = || format!("{} has notes that are no flags of this Sunstar's", self.path.display());
         let mut words: Vec<_> = std::env::args_os().collect();
         let given = parse(&words).ok_or_else(invalid)?;
@@ -89,13 +93,13 @@ impl Earlier {
         Ok(T::from_arg_matches(&parse(&words).ok_or_else(invalid)?)?)
     }
 
-    pub fn differs(&self, now: &Notes, name: &str) -> bool {
+    pub fn differs(&self, now: &Metadata, name: &str) -> bool {
         self.notes.get(name).is_some_and(|then| now.get(name) != Some(then))
     }
 
     /// A sentence about those of `flags` that differ from the file's, if any does.
-    pub fn changes(&self, now: &Notes, flags: &[&str]) -> Option<String> {
-        let list = |notes: &Notes| {
+    pub fn changes(&self, now: &Metadata, flags: &[&str]) -> Option<String> {
+        let list = |notes: &Metadata| {
             let word = |flag: &&str| match notes.get(*flag).filter(|text| *text != UNUSED) {
                 Some(text) => format!("--{flag} {}", text.escape_debug()),
                 None => format!("no --{flag}"),
@@ -104,6 +108,14 @@ impl Earlier {
         };
         let (path, then) = (self.path.display(), list(&self.notes));
         (!then.is_empty()).then(|| format!("{path} was trained with {then}, but this command has {}", list(now)))
+    }
+
+    /// Refuses those of `flags` that were given otherwise than the file has them.
+    pub fn check_flags(&self, now: &Metadata, flags: &[&str]) -> Outcome {
+        match self.changes(now, flags) {
+            Some(changes) => Err(format!("{changes}\nhelp: flags that are left out come from the file").into()),
+            None => Ok(()),
+        }
     }
 
     /// The names under [`CLASSES`] or [`COLUMNS`], if there are any.
@@ -135,8 +147,8 @@ impl Earlier {
 }
 
 /// Tells one data set from another by each vertex's id, in-degree, label and split, and the training vertices' features.
-/// It is a sum over vertices, and so the same however ranks divide them.
-pub fn fingerprint(data: &Dataset, crew: &dyn Crew) -> Outcome<String> {
+/// It is a wrapping sum over vertices, so the ranks' add up to the whole's.
+pub fn fingerprint(data: &Dataset) -> Outcome<u64> {
     let ((x, y), mut degrees) = (data.check_trainable()?, vec![0u32; data.vertex_count()]);
     data.graph().edges().for_each(|(_, destination)| degrees[destination] += 1);
     let of_vertex = |vertex: usize| {
@@ -146,5 +158,5 @@ pub fn fingerprint(data: &Dataset, crew: &dyn Crew) -> Outcome<String> {
         let parts = [&degree[..], &label, &splits, bytemuck::cast_slice(row), id.as_deref().unwrap_or("").as_bytes()];
         bytemuck::pod_read_unaligned(&parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize()[..8])
     };
-    Ok(format!("{:016x}", crew.sum((0..data.vertex_count()).map(of_vertex).fold(0, u64::wrapping_add))?))
+    Ok((0..data.vertex_count()).map(of_vertex).fold(0, u64::wrapping_add))
 }

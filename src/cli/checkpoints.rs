@@ -1,10 +1,11 @@
 //! Keeps a run from being lost: checkpoints, what they must agree with, and the best weights so far.
 
 use super::keys::Keys;
+use super::metadata::{CLASSES, DATA, MODEL, Metadata, ModelFile, RUN, TUNING};
 use super::model::{BEST, BEST_SCORE};
-use super::notes::{CLASSES, DATA, Earlier, MODEL, Notes, RUN, TUNING};
+use super::outputs;
+use super::report::{Outcome, tell};
 use super::source::Source;
-use super::{Outcome, outputs, tell};
 use clap::value_parser;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -15,14 +16,14 @@ const LEAST_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The notes that each kind of file is written with.
 #[derive(Default)]
-pub struct FileNotes {
-    pub weights: Notes,
-    pub checkpoint: Notes,
+pub struct FileMetadata {
+    pub weights: Metadata,
+    pub checkpoint: Metadata,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Saving")]
-pub struct Keeper {
+pub struct Checkpoints {
     /// Start from these weights
     #[arg(long, value_name = "FILE")]
     init: Option<PathBuf>,
@@ -46,7 +47,7 @@ pub struct Keeper {
     #[arg(skip)]
     next_checkpoint: Option<Instant>,
     #[arg(skip)]
-    notes: FileNotes,
+    notes: FileMetadata,
     /// Whether the checkpoint is known to be of this very run, which may then replace it.
     #[arg(skip)]
     goes_on: bool,
@@ -55,7 +56,7 @@ pub struct Keeper {
     pub is_silent: bool,
 }
 
-impl Keeper {
+impl Checkpoints {
     /// Finds out now, and not after the run, that a file cannot be written.
     pub fn check_paths(&self, source: &Source) -> Outcome {
         let backup = self.backup();
@@ -76,10 +77,10 @@ impl Keeper {
     }
 
     /// The file that the run starts from, and the flags that it stands in for.
-    pub fn earlier(&self) -> Outcome<Option<(Earlier, Vec<&'static str>)>> {
+    pub fn earlier(&self) -> Outcome<Option<(ModelFile, Vec<&'static str>)>> {
         Ok(match (self.checkpoint.as_ref().filter(|_| self.resume), &self.init) {
-            (Some(path), _) => Some((Earlier::checkpoint(path)?, [MODEL, RUN, TUNING].concat())),
-            (None, Some(path)) => Some((Earlier::weights(path)?, MODEL.to_vec())),
+            (Some(path), _) => Some((ModelFile::checkpoint(path)?, [MODEL, RUN, TUNING].concat())),
+            (None, Some(path)) => Some((ModelFile::weights(path)?, MODEL.to_vec())),
             (None, None) => None,
         })
     }
@@ -89,7 +90,7 @@ impl Keeper {
     }
 
     /// Loads what a run of `steps` starts from, and refuses the checkpoint of another run.
-    pub fn start(&mut self, earlier: Option<Earlier>, notes: FileNotes, state: &mut State, steps: u64) -> Outcome {
+    pub fn start(&mut self, earlier: Option<ModelFile>, notes: FileMetadata, state: &mut State, steps: u64) -> Outcome {
         self.notes = notes;
         let (Some(earlier), now) = (earlier, &self.notes.checkpoint) else { return Ok(()) };
         let path = earlier.path.display();
@@ -111,8 +112,12 @@ impl Keeper {
             return refuse(&format!("{path} was trained on other data"), help);
         }
         self.keys.load(&earlier, state)?;
-        let unsaid = || format!("{path} does not say which flags and data made it, so give the same ones");
-        let doubt = earlier.changes(now, TUNING).or_else(|| (!earlier.notes.contains_key(DATA)).then(unsaid));
+        let unsaid = || match earlier.content.seed() {
+            Some(_) => format!("{path} does not say which flags and data made it, so give the same ones"),
+            None => format!("{path} holds only weights, so the run starts from them with a new optimiser"),
+        };
+        let is_checked = earlier.content.seed().is_some() && earlier.notes.contains_key(DATA);
+        let doubt = if is_checked { earlier.changes(now, TUNING) } else { Some(unsaid()) };
         doubt.iter().for_each(|doubt| tell(format_args!("note: {doubt}")));
         self.goes_on = doubt.is_none();
         tell(format_args!("resuming at step {} of {steps}", state.steps()));
@@ -133,7 +138,7 @@ impl Keeper {
     }
 
     /// Remembers the weights if they are the best so far. They are slots, so a checkpoint has them too.
-    pub fn judge(&self, state: &mut State, epoch: u64, accuracy: f64) -> Result<()> {
+    pub fn record_if_best(&self, state: &mut State, epoch: u64, accuracy: f64) -> Result<()> {
         if self.patience.is_none() || self.best(state)?.is_some_and(|(best, _)| best >= accuracy as f32) {
             return Ok(());
         }

@@ -1,6 +1,6 @@
-//! The processes that make one training run: just this one, or several ranks.
+//! The group of processes that make one training run: just this one, or several ranks.
 
-use super::Outcome;
+use super::report::Outcome;
 use super::source::Source;
 use super::target::Target;
 use serde_json::Value;
@@ -8,14 +8,14 @@ use sunstar::data::Dataset;
 use sunstar::{Device, Result};
 
 /// The provided methods are those of a process that is alone.
-pub trait Crew {
+pub trait Group {
     /// Whether this is the process that prints and saves.
-    fn leads(&self) -> bool {
+    fn is_root(&self) -> bool {
         true
     }
 
     /// Whether each process has only a part of the graph.
-    fn divides(&self) -> bool {
+    fn is_distributed(&self) -> bool {
         false
     }
 
@@ -49,20 +49,6 @@ pub trait Crew {
     }
 }
 
-pub struct Alone;
+pub struct SingleProcess;
 
-impl Crew for Alone {
-    /// A build that cannot join the other processes would repeat their work without a word.
-    #[cfg(not(feature = "mpi"))]
-    fn open(&self, target: &mut Target) -> Result<Device> {
-        let size = |name| std::env::var(name).ok()?.parse::<usize>().ok();
-        if let Some(launched @ 2..) =
-            ["PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"].into_iter().find_map(size)
-        {
-            super::tell(format_args!(
-                "note: each of the {launched} processes trains alone, as this sunstar was built without `--features mpi`"
-            ));
-        }
-        target.open(0, false)
-    }
-}
+impl Group for SingleProcess {}
