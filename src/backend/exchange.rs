@@ -4,7 +4,7 @@ use super::engine::Engine;
 use super::memory::Memory;
 use crate::artifact::{ExchangeStep, Table};
 use crate::base::{DType, Error, Result};
-use crate::graph::{Binding, Traffic};
+use crate::graph::{Binding, Transfer};
 use crate::ir::{Exchange, Sets};
 
 /// Where one exchange reads and writes. Each length is in bytes, and may be less than its buffer's.
@@ -45,7 +45,7 @@ pub(super) unsafe fn exchange<E: Engine>(
         let (bytes, (operand, length)) = (&mut bytemuck::cast_slice_mut(words)[..ends.longer()], ends.operand);
         engine.fetch(operand, &mut bytes[..length])?;
         let (own, halo) = bytes.split_at_mut(ends.shorter());
-        tables.push(ends.traffic(own, halo));
+        tables.push(ends.transfer(own, halo));
     }
     halo.exchange(tables)?;
     all.iter().zip(&staged).try_for_each(|(Ends { result: (memory, length), .. }, words)| {
@@ -63,15 +63,15 @@ impl<'a> Ends<'a> {
         self.operand.1.max(self.result.1)
     }
 
-    fn traffic<'t>(&self, own: &'t mut [u8], halo: &'t mut [u8]) -> Traffic<'t> {
-        Traffic { kind: self.kind, dtype: self.dtype, row_bytes: self.row_bytes, own, halo }
+    fn transfer<'t>(&self, own: &'t mut [u8], halo: &'t mut [u8]) -> Transfer<'t> {
+        Transfer { kind: self.kind, dtype: self.dtype, row_bytes: self.row_bytes, own, halo }
     }
 
     /// The result's memory, with the operand's own rows in it, and the halo of whichever has one.
     ///
     /// # Safety
     /// Both are on the host. While the slices live, nothing else may use the result, nor the operand of a `Return`.
-    unsafe fn in_place(&self) -> Traffic<'a> {
+    unsafe fn in_place(&self) -> Transfer<'a> {
         let ([operand, result], own) =
             ([self.operand.0, self.result.0].map(|end| end.address() as *mut u8), self.shorter());
         let with_halo = if self.kind == Exchange::Halo { result } else { operand };
@@ -82,7 +82,7 @@ impl<'a> Ends<'a> {
                 result.copy_from_nonoverlapping(operand, own);
             }
             let halo = std::slice::from_raw_parts_mut(with_halo.add(own), self.longer() - own);
-            self.traffic(std::slice::from_raw_parts_mut(result, own), halo)
+            self.transfer(std::slice::from_raw_parts_mut(result, own), halo)
         }
     }
 }
@@ -99,7 +99,7 @@ pub(super) fn interpret<'a>(
     let own = numbers.len().min(rows * width);
     numbers.resize(numbers.len().max(rows * width), 0.0);
     let (own, halo) = bytemuck::cast_slice_mut(&mut numbers).split_at_mut(own * 8);
-    binding.halo()?.exchange(vec![Traffic { kind, dtype: DType::F64, row_bytes: width * 8, own, halo }])?;
+    binding.halo()?.exchange(vec![Transfer { kind, dtype: DType::F64, row_bytes: width * 8, own, halo }])?;
     numbers.truncate(rows * width);
     Ok(numbers)
 }

@@ -178,14 +178,14 @@ impl Checkpoints {
         let began = Instant::now();
         check_finite(state)?;
         if self.next_checkpoint.is_none()
-            && let Some(kept) = self.backup()
+            && let Some(backup) = self.backup()
         {
             let old = path.canonicalize()?;
-            let linked = std::fs::hard_link(&old, &kept).or_else(|_| std::fs::copy(&old, &kept).map(drop));
-            linked.map_err(|cause| format!("cannot write {}: {cause}", kept.display()))?;
+            let linked = std::fs::hard_link(&old, &backup).or_else(|_| std::fs::copy(&old, &backup).map(drop));
+            linked.map_err(|cause| format!("cannot write {}: {cause}", backup.display()))?;
             let why =
                 if self.resume { "the run may not go on as it began" } else { "without --resume this is a new run" };
-            tell(format_args!("note: {why}; the earlier checkpoint is now {}", kept.display()));
+            tell(format_args!("note: {why}; the earlier checkpoint is now {}", backup.display()));
         }
         state.checkpoint_with(path, &self.notes.checkpoint)?;
         self.next_checkpoint = Some(Instant::now() + LEAST_INTERVAL.max(began.elapsed() * 20));

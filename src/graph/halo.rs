@@ -26,7 +26,7 @@ pub(crate) struct Halo {
 }
 
 /// One table in an exchange.
-pub(crate) struct Traffic<'a> {
+pub(crate) struct Transfer<'a> {
     pub kind: Exchange,
     pub dtype: DType,
     pub row_bytes: usize,
@@ -65,7 +65,7 @@ impl Halo {
     }
 
     /// Makes these exchanges, in place.
-    pub fn exchange(&self, tables: Vec<Traffic<'_>>) -> Result<()> {
+    pub fn exchange(&self, tables: Vec<Transfer<'_>>) -> Result<()> {
         let purpose: Vec<_> = tables.iter().map(|table| (table.kind, table.row_bytes)).collect();
         let (mut totals, mut rows): (Vec<_>, Vec<_>) =
             tables.into_iter().partition(|table| matches!(table.kind, Exchange::AllReduce(_)));
@@ -77,14 +77,14 @@ impl Halo {
         for fold in [Fold::Sum, Fold::Max, Fold::Min] {
             for dtype in [DType::F32, DType::F64] {
                 let is_alike =
-                    |table: &&mut Traffic<'_>| (table.kind, table.dtype) == (Exchange::AllReduce(fold), dtype);
+                    |table: &&mut Transfer<'_>| (table.kind, table.dtype) == (Exchange::AllReduce(fold), dtype);
                 self.all_reduce(fold, &mut totals.iter_mut().filter(is_alike).collect::<Vec<_>>());
             }
         }
         Ok(())
     }
 
-    fn exchange_rows(&self, tables: &mut [Traffic<'_>]) {
+    fn exchange_rows(&self, tables: &mut [Transfer<'_>]) {
         let mut routes = Vec::new();
         for (at, table) in tables.iter_mut().enumerate() {
             let (width, rows) = (table.row_bytes, (ROUND_BYTES / table.row_bytes).max(1));
@@ -104,7 +104,7 @@ impl Halo {
     }
 
     /// Moves the next rows of each route. Its two ranks cut it alike, so their messages pair up round by round.
-    fn round(&self, tables: &mut [Traffic<'_>], routes: &mut [Route<'_>], staging: &mut Vec<u64>) {
+    fn round(&self, tables: &mut [Transfer<'_>], routes: &mut [Route<'_>], staging: &mut Vec<u64>) {
         let lent: Vec<&[u32]> = routes.iter_mut().map(|route| route.lent.next().unwrap_or_default()).collect();
         let bytes = |(route, rows): (&Route<'_>, &&[u32])| rows.len() * tables[route.table].row_bytes;
         let lengths: Vec<usize> = routes.iter().zip(&lent).map(bytes).collect();
@@ -116,7 +116,7 @@ impl Halo {
 
         let (mut sends, mut receives) = (Vec::new(), Vec::new());
         for ((route, rows), room) in routes.iter_mut().zip(&lent).zip(&mut rooms) {
-            let (Traffic { kind, own, row_bytes, .. }, halo) =
+            let (Transfer { kind, own, row_bytes, .. }, halo) =
                 (&tables[route.table], route.halo.next().unwrap_or_default());
             let (sent, received) = if *kind == Exchange::Halo {
                 for (copy, &row) in room.chunks_exact_mut(*row_bytes).zip(*rows) {
@@ -132,7 +132,7 @@ impl Halo {
         self.link.transfer(sends, receives);
 
         for ((route, rows), room) in routes.iter().zip(lent).zip(rooms) {
-            if let Traffic { kind: Exchange::Return(fold), dtype, row_bytes, ref mut own, .. } = tables[route.table] {
+            if let Transfer { kind: Exchange::Return(fold), dtype, row_bytes, ref mut own, .. } = tables[route.table] {
                 for (returned, &row) in room.chunks_exact(row_bytes).zip(rows) {
                     fold_into(fold, dtype, &mut own[row as usize * row_bytes..][..row_bytes], returned);
                 }
@@ -142,7 +142,7 @@ impl Halo {
 
     /// Each rank folds one slice of the tables, in rank order, and sends it to all. MPI's own all-reduce promises
     /// neither an order nor that all ranks get the same bits.
-    fn all_reduce(&self, fold: Fold, tables: &mut [&mut Traffic<'_>]) {
+    fn all_reduce(&self, fold: Fold, tables: &mut [&mut Transfer<'_>]) {
         let Some(dtype) = tables.first().map(|table| table.dtype) else { return };
         let (link, lengths) = (&*self.link, tables.iter().map(|table| table.own.len()).collect::<Vec<_>>());
         let slice = lengths.iter().sum::<usize>().div_ceil(8 * link.size).max(1) * 8;

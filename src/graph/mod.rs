@@ -19,7 +19,7 @@ pub use loader::Loader;
 pub use sample::{Sample, Sampler};
 
 pub(crate) use binding::Binding;
-pub(crate) use halo::{Halo, Traffic};
+pub(crate) use halo::{Halo, Transfer};
 pub(crate) use index_map::IndexMap;
 pub(crate) use indices::{Indices, NONE};
 pub(crate) use work::{WorkList, WorkOrder, WorkStyle};
