@@ -36,7 +36,9 @@ static int is_sparse(const Table s) {
     i64 room = SAMPLED_ROWS * s.columns / SPARSITY;
     for (i64 sample = 0; sample < SAMPLED_ROWS && room > 0; sample++) {
         const real *row = s.at + sample * s.rows / SAMPLED_ROWS * s.pitch;
-        for (i64 at = 0; at < s.columns; at += WORD) room -= __builtin_popcountll(nonzeros(row + at, LESSER(s.columns - at, WORD)));
+        // With no instruction for it, `__builtin_popcountll` calls the compiler's own library, which no kernel links.
+        for (i64 at = 0; at < s.columns; at += WORD)
+            for (u64 bits = nonzeros(row + at, LESSER(s.columns - at, WORD)); bits; bits &= bits - 1) room--;
     }
     return room > 0;
 }

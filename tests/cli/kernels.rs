@@ -132,3 +132,15 @@ fn the_baseline_level_agrees_with_the_best() {
     assert_same_losses(&json(&at("baseline")), &json(&at("")), 1e-5);
     failed(&at("mmx"), 1, "SUNSTAR_CPU is \"mmx\"...baseline");
 }
+
+/// The process that loads a kernel need not have the compiler's own library, as Python has not.
+#[test]
+#[cfg(target_os = "linux")]
+fn kernels_need_only_the_c_library() {
+    use std::os::unix::fs::PermissionsExt;
+    let folder = Folder::new();
+    let strict = folder.path("strict-cc");
+    std::fs::write(&strict, "#!/bin/sh\nexec cc \"$@\" -Wl,--no-undefined -lc\n").unwrap();
+    std::fs::set_permissions(&strict, PermissionsExt::from_mode(0o755)).unwrap();
+    json(&train(&folder, "cache").env("SUNSTAR_CC", strict).env("SUNSTAR_CPU", "baseline").output().unwrap());
+}
