@@ -2,20 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-/// All that decides how a kernel is called, and what it computes.
-const SOURCES: [&str; 11] = [
-    "kernels",
-    "src/artifact",
-    "src/backend",
-    "src/base",
-    "src/codegen",
-    "src/graph",
-    "src/ir",
-    "src/passes",
-    "src/runtime",
-    "src/schedule",
-    "src/target.rs",
-];
+/// All of it, so that nothing which comes to decide how a kernel is called can be left out.
+const SOURCES: [&str; 2] = ["kernels", "src"];
 
 fn main() -> std::io::Result<()> {
     let mut files = Vec::new();

@@ -17,7 +17,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-const MAGIC: &[u8; 16] = b"sunstar program\n";
+pub(super) const MAGIC: &[u8; 16] = b"sunstar program\n";
 const FORMAT: u32 = 1;
 /// The version, and a digest of the source.
 const BUILD: &str = env!("SUNSTAR_BUILD");

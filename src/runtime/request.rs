@@ -156,12 +156,15 @@ impl Request {
     fn prepare(&self, device: &Device, divided: Divided) -> Result<Box<dyn Runnable>> {
         let compile = || device.0.clone().prepare(&Form { request: self, divided });
         let Some(loaded) = self.common.loaded.as_ref().filter(|_| divided.is_none()) else { return compile() };
-        match loaded.artifact(&self.call, &device.0.targets()?) {
-            Ok(artifact) => device.0.clone().load(artifact),
-            Err(why) => {
-                compile().map_err(|error| if error.kind() == ErrorKind::Device { error.context(why) } else { error })
+        let why = match loaded.artifact(&self.call, &device.0.targets()?).map(|found| device.0.clone().load(found)) {
+            // The machine that saved them may have had a later C library, or a later NVRTC than this driver knows.
+            Ok(Err(error)) if error.kind() == ErrorKind::Device => {
+                format!("the saved kernels do not load here ({})", error.to_string().replace("\nhelp: ", "; "))
             }
-        }
+            Ok(outcome) => return outcome,
+            Err(why) => why,
+        };
+        compile().map_err(|error| if error.kind() == ErrorKind::Device { error.context(why) } else { error })
     }
 }
 

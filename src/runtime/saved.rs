@@ -124,6 +124,8 @@ impl Saved {
         let (length, header) = SafeTensors::read_metadata(&bytes).map_err(|cause| {
             let help = if bytes.starts_with(b"PK") || bytes.starts_with(b"\x80") {
                 "this looks like `torch.save`'s: write it with `safetensors.torch.save_file`"
+            } else if bytes.starts_with(super::program_file::MAGIC) {
+                "this is a saved program, for `Program::load` or `sunstar infer --program`"
             } else {
                 "it may be cut short"
             };

@@ -74,6 +74,17 @@ fn another_release_builds_the_kernels_again() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn kernels_that_the_system_cannot_load_are_built_again() {
+    let folder = exported("");
+    std::fs::write(folder.path("model"), rewritten(&folder.read("model"), "\x7fELF", "\x7fELK")).unwrap();
+    let expected = "saved kernels do not load here...invalid ELF header...needs a C compiler";
+    failed(&serve(&folder, "--program model").output().unwrap(), 1, expected);
+    folder.stdout("infer --program model --out found.csv");
+    assert_eq!(folder.text("found.csv"), folder.text("expected.csv"));
+}
+
+#[test]
 fn damaged_and_foreign_files_are_refused() {
     let folder = exported("");
     let whole = folder.read("model");
@@ -91,5 +102,5 @@ fn damaged_and_foreign_files_are_refused() {
         std::fs::write(folder.path("bad"), bytes).unwrap();
         failed(&folder.run("infer --program bad --out found.csv"), 1, &format!("bad: ...{expected}"));
     }
-    failed(&folder.run("infer --weights model --out found.csv"), 1, "not a whole safetensors file");
+    failed(&folder.run("infer --weights model --out found.csv"), 1, "this is a saved program...--program");
 }

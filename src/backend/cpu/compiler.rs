@@ -240,12 +240,14 @@ fn open_copy(content: &[u8]) -> Result<Library> {
     let folder = scratch_folder()?;
     let path = folder.path().join("kernel.so");
     std::fs::write(&path, content).map_err(|cause| Error::io("write", &path, cause))?;
-    open(&path)
+    open(&path).map_err(|error| error.help("if that folder forbids running code, set TMPDIR to another"))
 }
 
 fn open(path: &Path) -> Result<Library> {
-    let failed =
-        |cause: libloading::Error| Error::device(format!("cannot load the kernel {}: {cause}", path.display()));
+    let failed = |error: libloading::Error| {
+        // The error names only the call that failed. Its source has the system's words, with the path.
+        Error::device(format!("cannot load a kernel: {}", std::error::Error::source(&error).unwrap_or(&error)))
+    };
     // SAFETY: the file was built from our own source, which has no initialisers and gives its entry this signature.
     // It has just been built or checked against its sum, and comes from the user's own cache or saved program.
     unsafe {

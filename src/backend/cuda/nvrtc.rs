@@ -30,7 +30,6 @@ impl Image {
         format!("// cubin: {} bytes\n{log}{}", self.cubin.len(), self.ptx)
     }
 
-    /// A stack frame that the PTX does not ask for is ptxas's own, even if it counts no spill.
     /// The log, the PTX and the cubin, with a zero byte after each text.
     pub fn to_bytes(&self) -> Vec<u8> {
         [self.log.as_bytes(), self.ptx.as_bytes(), &self.cubin].join(&0)
@@ -41,6 +40,7 @@ impl Image {
         Some(Self { cubin: cubin.to_vec(), ptx: text(ptx), log: text(log) })
     }
 
+    /// A stack frame that the PTX does not ask for is ptxas's own, even if it counts no spill.
     fn spills(&self) -> bool {
         let has = |what: &str| self.log.contains(what) && !self.log.contains(&format!(" 0{what}"));
         has(" bytes spill stores") || has(" bytes stack frame") && !self.ptx.contains(".local")
