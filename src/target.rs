@@ -95,7 +95,7 @@ pub(crate) struct Loops {
     pub short: usize,
     /// Larger accumulators live in scratch memory, and not on the stack.
     pub stack_bytes: usize,
-    /// Rows are prefetched about this many bytes ahead, within this range of edges. Index arrays are padded by more.
+    /// Rows are prefetched about this many bytes ahead, within this range of edges.
     pub prefetch_bytes: usize,
     pub prefetch_edges: [usize; 2],
     /// The most bytes prefetched of one row. The processor follows a longer one by itself.

@@ -6,9 +6,6 @@ use crate::base::fork::{Lock, Once};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Entries after the end of a column, so that kernels can look ahead to prefetch without a test.
-const PADDING: usize = 64;
-
 /// A checked index map. A row's *group* is the rows that share its target, in their own order.
 pub(crate) struct IndexMap {
     id: u64,
@@ -32,6 +29,9 @@ pub(crate) struct Pairs {
 }
 
 impl IndexMap {
+    /// Entries after the end of a column, so that kernels can look ahead to prefetch without a test.
+    pub const PADDING: usize = 64;
+
     /// Panics unless every target is below `bound`: kernels' memory safety rests on it.
     pub fn new(targets: Vec<u32>, bound: usize) -> Arc<Self> {
         assert!(targets.iter().max().is_none_or(|&target| (target as usize) < bound));
@@ -113,7 +113,7 @@ impl IndexMap {
     /// A stable counting sort of one value a row.
     fn sorted(&self, values: impl Iterator<Item = u32>) -> Arc<Indices> {
         let mut next = self.offsets().to_vec();
-        let mut sorted = vec![0; self.len() + PADDING];
+        let mut sorted = vec![0; self.len() + Self::PADDING];
         for (&target, value) in self.targets.iter().zip(values) {
             sorted[next[target as usize] as usize] = value;
             next[target as usize] += 1;

@@ -31,3 +31,6 @@ pub(super) fn tidy(body: &mut Vec<Stmt>) {
     fold::fold(body, &[]);
     prune::prune(body);
 }
+
+#[cfg(test)]
+mod tests;

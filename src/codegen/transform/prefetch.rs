@@ -2,6 +2,7 @@
 
 use crate::codegen::mapping::Layout;
 use crate::codegen::tree::{Access, EDGE, HEAD, Helper, Over, Stmt, Var, call, replace_loops, walk};
+use crate::graph::IndexMap;
 use crate::target::{Loops, Target};
 
 /// The elements of a row that the first group of heads reads, and how far each head moves them.
@@ -60,7 +61,8 @@ fn fetches(spans: &[Span<'_>], group: usize, line: usize, choices: &Loops) -> Ve
     let size = |span: &Span<'_>| span.access.place.dtype.size();
     let bytes = |span: &Span<'_>| ((span.end - span.begin) * size(span)).min(choices.prefetch_row_bytes);
     let each_edge: usize = spans.iter().map(|span| bytes(span).next_multiple_of(line)).sum();
-    let [nearest, furthest] = choices.prefetch_edges;
+    // Whatever is chosen, the later edge's number must lie within its list.
+    let [nearest, furthest] = choices.prefetch_edges.map(|edges| edges.min(IndexMap::PADDING));
     let distance = (choices.prefetch_bytes / each_edge.max(1)).clamp(nearest, furthest);
     let fetch = |span: &Span<'_>| {
         let (unit, starts) = (
