@@ -2,7 +2,7 @@
 //!
 //! All are exact, but for the sign of a zero and for `power`. None reassociates.
 
-use super::Builder;
+use super::builder::Builder;
 use crate::ir::{Binary, NodeId, Op, Type, Unary};
 
 pub(super) fn simplify(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId> {

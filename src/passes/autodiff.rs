@@ -1,15 +1,17 @@
 //! Expands `grad` nodes into ordinary ones, innermost first.
 
+use super::builder::Builder;
 use super::derivatives::pull_back;
 use super::mask::Mask;
-use super::{Builder, Goal, Rewrites, rebuild};
+use super::rebuild::{Goal, rebuild};
+use super::rules::Rewrites;
 use crate::ir::{NodeId, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Fixes `training`, and anchors each value that is differentiated against, so that no rewrite goes around it.
 pub(super) fn anchor(source: &Goal, training: bool, rewrites: Rewrites) -> Goal {
     let anchored: FxHashSet<NodeId> = wanted(source).into_values().flatten().collect();
-    let mut builder = Builder::new(&source.ir, rewrites);
+    let mut builder = Builder::new(&source.ir, rewrites.rules());
     let results = rebuild(source, &mut builder, |b, visit| {
         let copy = match source.ir[visit.id].op {
             Op::Training => b.constant(f64::from(training)),
@@ -28,7 +30,7 @@ pub(super) fn differentiate(source: &Goal, rewrites: Rewrites) -> Goal {
     let inner = source.ir.ancestors(wanted.keys().copied());
     let inner_grads = source.ir.ids().filter(|id| inner[id.index()] && source.ir[*id].op == Op::Grad);
     let nested: FxHashSet<NodeId> = inner_grads.map(|id| source.ir[id].args[0]).collect();
-    let mut builder = Builder::new(&source.ir, rewrites);
+    let mut builder = Builder::new(&source.ir, rewrites.rules());
     let results = rebuild(source, &mut builder, |b, visit| {
         let node = &source.ir[visit.id];
         if node.op != Op::Grad {

@@ -2,7 +2,7 @@
 //!
 //! Each element is computed as before. Only a sum of copies changes: it is rounded once, as a product.
 
-use super::Builder;
+use super::builder::Builder;
 use crate::ir::{Args, Fold, NodeId, Op, Reduction, Type};
 
 pub(super) fn sink(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId> {

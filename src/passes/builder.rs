@@ -1,6 +1,5 @@
 //! Makes nodes: shares equal ones, and tries the rewrites on each.
 
-use super::{RULES, Rewrites};
 use crate::base::Shape;
 use crate::ir::{
     Args, Binary, Ir, LineId, MapId, MapKind, Node, NodeId, Op, Origin, Reduction, SetId, Type, Unary, infer,
@@ -10,6 +9,9 @@ use std::ops::Index;
 
 /// How deep rewrites may call each other. Beyond it nodes are left as they are, which is always right.
 const MAX_DEPTH: u32 = 48;
+
+/// Given a node that is about to be made, an equal one, if it knows a cheaper.
+pub(super) type Rule = fn(&mut Builder, Op, &[NodeId], Type) -> Option<NodeId>;
 
 pub(super) struct Builder {
     pub ir: Ir,
@@ -21,21 +23,21 @@ pub(super) struct Builder {
     pub is_last: bool,
     /// Vertex values whose gradient is already dropped at vertices that the map never reaches.
     pub guarded: FxHashSet<(NodeId, MapId)>,
-    rewrites: Rewrites,
+    rules: Vec<Rule>,
     known: FxHashMap<(Op, Args, Type), NodeId>,
     active: Vec<bool>,
     depth: u32,
 }
 
 impl Builder {
-    pub fn new(source: &Ir, rewrites: Rewrites) -> Self {
+    pub fn new(source: &Ir, rules: Vec<Rule>) -> Self {
         Self {
             ir: Ir::new(source.declared.clone()),
             origin: Origin { line: LineId(0), near: None, backward: false },
             pending: 0,
             is_last: false,
             guarded: FxHashSet::default(),
-            rewrites,
+            rules,
             known: FxHashMap::default(),
             active: Vec::new(),
             depth: 0,
@@ -56,9 +58,8 @@ impl Builder {
         }
         if self.depth < MAX_DEPTH && !args.is_empty() {
             self.depth += 1;
-            let rewrites = self.rewrites;
-            let mut rules = RULES.iter().filter(|(rewrite, _)| rewrites.has(*rewrite));
-            let rewritten = rules.find_map(|(_, rule)| rule(self, op, args, ty)).map(|node| self.fit(node, ty));
+            let rewritten = (0..self.rules.len()).find_map(|at| self.rules[at](self, op, args, ty));
+            let rewritten = rewritten.map(|node| self.fit(node, ty));
             self.depth -= 1;
             if let Some(node) = rewritten {
                 return node;

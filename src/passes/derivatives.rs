@@ -1,6 +1,7 @@
 //! Each operator's derivative, as ordinary nodes. A linear operator's is its transpose.
 
-use super::Builder;
+use super::builder::Builder;
+use super::cotangent::{fit_to, move_back, unbroadcast};
 use super::mask::Mask;
 use crate::base::Shape;
 use crate::ir::{Binary, Fold, MapKind, NodeId, Op, Reduction, SetId, SetKind, Type, Unary};
@@ -17,13 +18,7 @@ pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeI
         Op::Select if position == 2 => b.select(args[0], 0.0, g),
         Op::Cast(_) | Op::Anchor(_) | Op::Separable | Op::Expand => g,
 
-        Op::Reshape => b.node(op, &[g], Some(ty)),
-        Op::Transpose(..) => b.node(op, &[g], None),
-        Op::Slice { axis, start } => pad(b, g, axis, start as usize, ty),
-        Op::Concat(axis) => {
-            let start = args[..position].iter().map(|&before| b.shape(before).dim(axis.into())).sum();
-            b.slice(g, axis, start, ty.shape.dim(axis.into()))
-        }
+        Op::Reshape | Op::Transpose(..) | Op::Slice { .. } | Op::Concat(_) => move_back(b, node, position, g),
         Op::Reduce(..) if b[node].ty == ty => g,
         Op::Reduce(Fold::Sum, _) => b.fit(g, ty),
         Op::Reduce(_, axis) => {
@@ -54,10 +49,7 @@ pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeI
         Op::Outer(map) => b.node(Op::Matmul { map, transposed: position == 0 }, &[args[1 - position], g], None),
         _ => return None,
     };
-    // Or one double value would make the whole backward pass double.
-    let is_too_precise = b.ir.precision(part) != b.ir.precision(x) && b.ir.is_double(part);
-    let part = if is_too_precise { b.node(Op::Cast(b.ir.precision(x)), &[part], None) } else { part };
-    Some(unbroadcast(b, part, ty))
+    Some(fit_to(b, part, x))
 }
 
 /// Adds each row of `g` to the row of `table` that its id names. Computed ids have no sorted lists to sweep, so this is
@@ -190,33 +182,4 @@ fn over(b: &mut Builder, g: NodeId, divisor: NodeId, mask: &Mask) -> NodeId {
 fn share(b: &mut Builder, g: NodeId, ties: NodeId) -> NodeId {
     let ties = b.binary(Binary::Max, ties, 1.0);
     b.div(g, ties)
-}
-
-/// `g` at `start` along `axis` of `ty`, and zeros around it.
-fn pad(b: &mut Builder, g: NodeId, axis: u8, start: usize, ty: Type) -> NodeId {
-    let after = ty.shape.dim(axis.into()) - start - b.shape(g).dim(axis.into());
-    let zero = b.constant(0.0);
-    let mut zeros =
-        |length| (length > 0).then(|| b.fit(zero, Type { shape: ty.shape.with(axis.into(), length), ..ty }));
-    let pieces: Vec<NodeId> = [zeros(start), Some(g), zeros(after)].into_iter().flatten().collect();
-    b.node(Op::Concat(axis), &pieces, None)
-}
-
-/// The transpose of broadcasting from `to`: sums over the axes, and the rows, that it lacks.
-fn unbroadcast(b: &mut Builder, mut g: NodeId, to: Type) -> NodeId {
-    let from = b[g].ty;
-    let all = (from.set != to.set && to.set == SetId::SHARED).then(|| b.map(MapKind::All(from.set)));
-    // A total over edges goes by way of a vertex table, which should be narrow. Elsewhere, axes are summed just once.
-    let (early, late) = if b.ir.sets().is_edges(from.set) { (None, all) } else { (all, None) };
-    g = early.map_or(g, |all| b.sum_by(all, g));
-    if to.shape.size() == 1 && from.shape.size() > 1 {
-        g = b.reshape(g, Shape::new(&[from.shape.size()]));
-        g = b.node(Op::Reduce(Fold::Sum, 0), &[g], None);
-    } else if from.shape.size() > to.shape.size() {
-        for axis in (0..from.shape.rank()).rev().filter(|&axis| from.shape.dim(axis) > to.shape.dim(axis)) {
-            g = b.node(Op::Reduce(Fold::Sum, axis as u8), &[g], None);
-        }
-    }
-    g = late.map_or(g, |all| b.sum_by(all, g));
-    b.reshape(g, to.shape)
 }

@@ -3,8 +3,9 @@
 //! The first two keep every term as it is, and at most add the terms in another order. Other factors stay inside, even
 //! those of the aggregate's own end: in `sum(e / dst z)`, the sum of `e` alone may overflow.
 
+use super::builder::Builder;
 use super::product::{factors, without};
-use super::{Builder, softmax};
+use super::softmax;
 use crate::ir::{Binary, End, Fold, MapId, MapKind, NodeId, Op, Reduction, Type, Unary};
 
 pub(super) fn factor(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId> {

@@ -5,7 +5,7 @@
 //! `f` then also runs on vertices that no edge reads. Their values go unread, but their gradient of 0 could meet an
 //! infinite slope and come out as NaN. So where a gradient is still to be taken, operands are masked by degree.
 
-use super::Builder;
+use super::builder::Builder;
 use crate::ir::{Args, Binary, Fold, MapId, MapKind, NodeId, Op, Type, Unary};
 
 pub(super) fn hoist(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId> {

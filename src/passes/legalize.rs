@@ -1,6 +1,8 @@
 //! The last pass: leaves only what kernels and GEMMs can do.
 
-use super::{Builder, Goal, Rewrites, rebuild};
+use super::builder::Builder;
+use super::rebuild::{Goal, rebuild};
+use super::rules::Rewrites;
 use crate::base::{DType, Shape};
 use crate::ir::{Fold, MapId, MapKind, NodeId, Op, SetKind, Type};
 
@@ -8,7 +10,7 @@ use crate::ir::{Fold, MapId, MapKind, NodeId, Op, SetKind, Type};
 const LONGEST_REDUCTION: usize = 4096;
 
 pub(super) fn legalize(source: &Goal, dtypes: &[DType], rewrites: Rewrites) -> Goal {
-    let mut builder = Builder::new(&source.ir, rewrites);
+    let mut builder = Builder::new(&source.ir, rewrites.rules());
     builder.is_last = true;
     let results = rebuild(source, &mut builder, |b, visit| match source.ir[visit.id].op {
         Op::Anchor(_) | Op::Detach | Op::Separable => visit.args[0],
@@ -16,7 +18,7 @@ pub(super) fn legalize(source: &Goal, dtypes: &[DType], rewrites: Rewrites) -> G
     });
     // No rewrite runs from here on, so nothing undoes these steps or makes a node that escapes them.
     let source = Goal { ir: builder.ir, results };
-    let mut builder = Builder::new(&source.ir, Rewrites::NONE);
+    let mut builder = Builder::new(&source.ir, Vec::new());
     let results = rebuild(&source, &mut builder, |b, visit| match source.ir[visit.id].op {
         Op::Matmul { map, transposed } => {
             let [x, matrix] = [0, 1].map(|arg| stored_as(b, visit.args[arg], b.ir.declared.real));

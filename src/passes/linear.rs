@@ -3,8 +3,8 @@
 //! Both add up the same products in another order. They do not distribute over the sum or difference of two rows, which
 //! may be exact and far smaller than either, unless the user has called it `separable`.
 
-use super::Builder;
 use super::algebra::pieces;
+use super::builder::Builder;
 use super::softmax::is_undivided;
 use crate::ir::{Binary, MapId, MapKind, NodeId, Op, Reduction, SetKind, Type};
 

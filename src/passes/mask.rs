@@ -3,8 +3,8 @@
 //! What was left out may be NaN, and 0 times NaN is NaN. So the conditions travel back with the cotangent, and each slope
 //! is set to 0 where they fail. They end at an aggregate: its rows may serve other targets too.
 
-use super::Builder;
-use super::derivatives::pull_back;
+use super::builder::Builder;
+use super::cotangent::{fit_to, move_back};
 use crate::ir::{Binary, MapKind, NodeId, Op, Reduction, Type};
 use rustc_hash::FxHashSet;
 
@@ -29,7 +29,7 @@ impl Mask {
         if self.0.is_empty() || is_as_finite_as_its_sums(b, x) {
             return x;
         }
-        let masked = self.kept(|condition| b.shape(condition).size() == 1).apply(b, x);
+        let masked = self.filtered(|condition| b.shape(condition).size() == 1).apply(b, x);
         b.reshape(masked, b.shape(x))
     }
 
@@ -49,11 +49,12 @@ impl Mask {
                 for (condition, _) in &mut mask.0 {
                     if b.shape(*condition).size() > 1 {
                         let whole = b.fit(*condition, b[node].ty);
-                        *condition = pull_back(b, node, position, whole, &Self::default()).expect("a view is linear");
+                        let moved = move_back(b, node, position, whole);
+                        *condition = fit_to(b, moved, b[node].args[position]);
                     }
                 }
             }
-            Op::Matmul { .. } if position == 0 => mask = mask.kept(|condition| b.shape(condition).size() == 1),
+            Op::Matmul { .. } if position == 0 => mask = mask.filtered(|condition| b.shape(condition).size() == 1),
             // Hoisting moves work to the vertices, of which those count that some unmasked edge reads.
             Op::Gather(map) if !mask.0.is_empty() && matches!(b.kind(map), MapKind::End(..) | MapKind::Prefix(_)) => {
                 let each = self.indicator(b);
@@ -63,7 +64,7 @@ impl Mask {
             Op::Reshape | Op::Gather(_) | Op::Aggregate(..) | Op::Matmul { .. } | Op::Outer(_) => mask.0.clear(),
             _ => {}
         }
-        mask.kept(|condition| {
+        mask.filtered(|condition| {
             let shape = b.shape(condition);
             (b.is_shared(condition) || b[condition].ty.set == ty.set)
                 && (shape.size() == 1 || shape.broadcast(ty.shape) == Some(ty.shape))
@@ -85,7 +86,7 @@ impl Mask {
         Self(common)
     }
 
-    fn kept(&self, keeps: impl Fn(NodeId) -> bool) -> Self {
+    fn filtered(&self, keeps: impl Fn(NodeId) -> bool) -> Self {
         Self(self.0.iter().copied().filter(|(condition, _)| keeps(*condition)).collect())
     }
 

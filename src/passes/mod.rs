@@ -1,6 +1,6 @@
 //! Autodiff and the rewrites.
 //!
-//! A pass copies the live nodes, in order, through a [`Builder`] that shares equal nodes and applies the rewrites as
+//! A pass copies the live nodes, in order, through a `Builder` that shares equal nodes and applies the rewrites as
 //! each is made. So no pass recurses on the graph. Nothing here knows a device.
 //!
 //! A rewrite may reassociate sums and matmuls, and says beside it why it keeps digits and range. It takes a difference
@@ -11,6 +11,7 @@ mod algebra;
 mod autodiff;
 mod broadcast;
 mod builder;
+mod cotangent;
 mod derivatives;
 mod factor;
 mod hoist;
@@ -20,22 +21,16 @@ mod mask;
 mod product;
 mod rebuild;
 mod reorder;
+mod rules;
 mod softmax;
 mod spread;
 
+pub(crate) use rebuild::Goal;
+pub(crate) use rules::Rewrites;
 pub(crate) use spread::spread;
 
 use crate::base::{DType, Result, profile};
-use crate::ir::{Ir, NodeId, Op};
-use builder::Builder;
-use rebuild::rebuild;
-
-/// An operator graph with the nodes that are wanted of it.
-#[derive(Clone)]
-pub(crate) struct Goal {
-    pub ir: Ir,
-    pub results: Vec<NodeId>,
-}
+use crate::ir::{Ir, NodeId};
 
 /// Turns a traced graph into one that the scheduler takes: no `grad`, and each result stored in its `dtypes` entry.
 pub(crate) fn optimize(
@@ -58,40 +53,4 @@ pub(crate) fn optimize(
     let goal = run("differentiate", &|| autodiff::differentiate(&goal, rewrites))?;
     // With no gradient left to take, anchors go and rewrites can cross them.
     run("legalize", &|| legalize::legalize(&goal, dtypes, rewrites))
-}
-
-/// A rewrite that can be turned off without changing any answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rewrite {
-    Algebra,
-    Broadcast,
-    Hoist,
-    Factor,
-    Linear,
-    Reorder,
-}
-
-type Rule = fn(&mut Builder, Op, &[NodeId], crate::ir::Type) -> Option<NodeId>;
-
-/// The rules, in the order in which they are tried on each new node.
-const RULES: [(Rewrite, Rule); 5] = [
-    (Rewrite::Algebra, algebra::simplify),
-    (Rewrite::Broadcast, broadcast::sink),
-    (Rewrite::Hoist, hoist::hoist),
-    // A matmul leaves a weighted sum before the softmax's total does, so that it does not come between the two.
-    (Rewrite::Linear, linear::commute),
-    (Rewrite::Factor, factor::factor),
-];
-
-/// A set of rewrites.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Rewrites(pub u32);
-
-impl Rewrites {
-    pub const ALL: Self = Self(u32::MAX);
-    pub const NONE: Self = Self(0);
-
-    fn has(self, rewrite: Rewrite) -> bool {
-        self.0 & (1 << rewrite as u32) != 0
-    }
 }

@@ -1,6 +1,6 @@
 //! Takes a product apart into its factors, and puts some of them together again.
 
-use super::Builder;
+use super::builder::Builder;
 use crate::ir::{Binary, Ir, NodeId, Op};
 
 /// How deep a product is searched.

@@ -1,7 +1,14 @@
 //! The loop that every pass is.
 
-use super::{Builder, Goal};
-use crate::ir::{Args, NodeId, Op};
+use super::builder::Builder;
+use crate::ir::{Args, Ir, NodeId, Op};
+
+/// An operator graph with the nodes that are wanted of it.
+#[derive(Clone)]
+pub(crate) struct Goal {
+    pub ir: Ir,
+    pub results: Vec<NodeId>,
+}
 
 /// A node of the source graph on its way into the new one.
 pub(super) struct Visit<'a> {

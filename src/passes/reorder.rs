@@ -2,9 +2,10 @@
 //!
 //! This adds up the same products in another order. Weights of the rows keep their order, and no difference is crossed.
 
-use super::rebuild::Visit;
+use super::builder::Builder;
+use super::rebuild::{Goal, Visit, rebuild};
+use super::rules::{Rewrite, Rewrites};
 use super::softmax::is_undivided;
-use super::{Builder, Goal, Rewrite, Rewrites, rebuild};
 use crate::ir::{Args, Binary, Ir, MapKind, NodeId, Op, Reduction};
 
 /// The other order must save this much, since it may need a masked copy of its rows.
@@ -16,7 +17,7 @@ pub(super) fn reorder(source: &Goal, rewrites: Rewrites) -> Goal {
     }
     let ir = &source.ir;
     let uses = ir.use_counts(&ir.ancestors(source.results.iter().copied()), &source.results);
-    let mut builder = Builder::new(ir, rewrites);
+    let mut builder = Builder::new(ir, rewrites.rules());
     let awaits_quotient = |sum: NodeId| matches!(ir[sum].op, Op::Aggregate(Reduction::SUM, map) if is_undivided(ir, map, ir[sum].args[0]));
     let results = rebuild(source, &mut builder, |b, visit| {
         let reordered = match ir[visit.id].op {

@@ -8,7 +8,7 @@
 //! between the sum and its quotient. A shift that is added costs one rounding of `s - m`, and the gradient
 //! of a weight that is below the least normal number.
 
-use super::Builder;
+use super::builder::Builder;
 use super::product::{Factor, factors, without};
 use crate::ir::{Binary, Ir, MapId, NodeId, Op, Reduction, Unary};
 

@@ -11,14 +11,15 @@
 //!
 //! It comes after all other passes, so nothing differentiates an exchange or moves work across one.
 
-use super::{Builder, Goal, Rewrites, rebuild};
+use super::builder::Builder;
+use super::rebuild::{Goal, rebuild};
 use crate::base::{Error, Result, Shape};
 use crate::ir::{Binary, Exchange, Fold, Ir, MapId, MapKind, NodeId, Op, Reduction, SetId, SetKind, Sets, Type};
 
 /// The program that one rank runs, when `vertices` and all edges among them are divided.
 pub(crate) fn spread(source: &Goal, vertices: SetId) -> Result<Goal> {
     check_sets(source, vertices)?;
-    let mut builder = Builder::new(&source.ir, Rewrites::NONE);
+    let mut builder = Builder::new(&source.ir, Vec::new());
     let spread = Spread { vertices, halo: builder.ir.declared.sets.add_halo(vertices) };
     let mut refused = None;
     let uses = source.ir.use_counts(&source.ir.ancestors(source.results.iter().copied()), &source.results);

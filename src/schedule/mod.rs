@@ -4,6 +4,7 @@
 //! no kernel with its users is stored. A target shows only in the numbers of its `Fusion`.
 
 mod buffers;
+mod cost;
 mod exchange;
 mod fuse;
 mod group;
