@@ -13,6 +13,7 @@ mod broadcast;
 mod builder;
 mod cotangent;
 mod derivatives;
+mod distribute;
 mod factor;
 mod hoist;
 mod legalize;
@@ -23,11 +24,10 @@ mod rebuild;
 mod reorder;
 mod rules;
 mod softmax;
-mod spread;
 
+pub(crate) use distribute::distribute;
 pub(crate) use rebuild::Goal;
 pub(crate) use rules::Rewrites;
-pub(crate) use spread::spread;
 
 use crate::base::{DType, Result, profile};
 use crate::ir::{Ir, NodeId};

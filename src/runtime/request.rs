@@ -175,7 +175,7 @@ impl Form<'_> {
             results.iter().map(|wanted| (wanted.node, wanted.dtype)).unzip();
         let goal = passes::optimize(ir, &nodes, &dtypes, *training, common.rewrites.unwrap_or(rewrites))?;
         match self.divided {
-            Some(vertices) => profile::span("distribute", || passes::spread(&goal, vertices)),
+            Some(vertices) => profile::span("distribute", || passes::distribute(&goal, vertices)),
             None => Ok(goal),
         }
     }

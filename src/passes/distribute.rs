@@ -1,4 +1,4 @@
-//! Spreads a program over ranks, each of which owns some vertices and the edges into them.
+//! Distributes a program over ranks, each of which owns some vertices and the edges into them.
 //!
 //! ```text
 //! src x             ->  src (halo x)
@@ -17,10 +17,10 @@ use crate::base::{Error, Result, Shape};
 use crate::ir::{Binary, Exchange, Fold, Ir, MapId, MapKind, NodeId, Op, Reduction, SetId, SetKind, Sets, Type};
 
 /// The program that one rank runs, when `vertices` and all edges among them are divided.
-pub(crate) fn spread(source: &Goal, vertices: SetId) -> Result<Goal> {
+pub(crate) fn distribute(source: &Goal, vertices: SetId) -> Result<Goal> {
     check_sets(source, vertices)?;
     let mut builder = Builder::new(&source.ir, Vec::new());
-    let spread = Spread { vertices, halo: builder.ir.declared.sets.add_halo(vertices) };
+    let part = Part { vertices, halo: builder.ir.declared.sets.add_halo(vertices) };
     let mut refused = None;
     let uses = source.ir.use_counts(&source.ir.ancestors(source.results.iter().copied()), &source.results);
     let varies = source.ir.varies();
@@ -34,26 +34,26 @@ pub(crate) fn spread(source: &Goal, vertices: SetId) -> Result<Goal> {
             }
             Op::Gather(map) => {
                 let counted = source.ir[source.ir[visit.id].args[0]].op == Op::Degree(map);
-                let frequencies = if counted { spread.frequencies(b, map) } else { None };
-                frequencies.unwrap_or_else(|| spread.gather(b, map, args[0]))
+                let frequencies = if counted { part.frequencies(b, map) } else { None };
+                frequencies.unwrap_or_else(|| part.gather(b, map, args[0]))
             }
-            Op::Aggregate(reduction, map) => spread.aggregate(b, reduction, map, args[0]),
-            Op::Degree(map) => spread.degree(b, map),
+            Op::Aggregate(reduction, map) => part.aggregate(b, reduction, map, args[0]),
+            Op::Degree(map) => part.degree(b, map),
             // Not in the forward pass, where a harmless infinite y would turn a rank's empty sum to NaN. The ranks' parts
             // of one sum are no difference of the user's, and a y that follows from the graph is of modest size.
             Op::Binary(Binary::Mul) if b.origin.backward => {
                 let operands = &source.ir[visit.id].args;
                 let fits = |&sum: &usize| uses[operands[sum].index()] == 1 && !varies[operands[1 - sum].index()];
-                let scaled = (0..2).filter(fits).find_map(|sum| spread.scaled_return(b, args[sum], args[1 - sum]));
+                let scaled = (0..2).filter(fits).find_map(|sum| part.scaled_return(b, args[sum], args[1 - sum]));
                 scaled.unwrap_or_else(|| visit.copy(b))
             }
-            Op::Matmul { map, .. } | Op::Outer(map) if spread.reads_ids_of_sources(b.ir.sets(), map) => {
+            Op::Matmul { map, .. } | Op::Outer(map) if part.reads_ids_of_sources(b.ir.sets(), map) => {
                 refused = Some(source.ir.source_line(b.origin.line).clone());
                 b.intern(op, args, ty)
             }
             Op::Outer(map) => {
                 let local = visit.copy(b);
-                spread.combine(b, Fold::Sum, map, local)
+                part.combine(b, Fold::Sum, map, local)
             }
             _ => visit.copy(b),
         }
@@ -62,7 +62,7 @@ pub(crate) fn spread(source: &Goal, vertices: SetId) -> Result<Goal> {
         let error = Error::input("a matrix that is picked by the id of an edge's source cannot be used across ranks");
         return Err(error.help("multiply at the vertices, or give the ids as an input of the edges").at(line));
     }
-    builder.ir.verify("spread")?;
+    builder.ir.verify("distribute")?;
     Ok(Goal { ir: builder.ir, results })
 }
 
@@ -103,12 +103,12 @@ fn is_divided(sets: &Sets, set: SetId) -> bool {
     }
 }
 
-struct Spread {
+struct Part {
     vertices: SetId,
     halo: SetId,
 }
 
-impl Spread {
+impl Part {
     fn gather(&self, b: &mut Builder, map: MapId, table: NodeId) -> NodeId {
         if let Some((first, second)) = self.legs(b, map) {
             let between = self.gather(b, second, table);
