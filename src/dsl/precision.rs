@@ -4,7 +4,7 @@ use super::kind::Kind;
 use super::tape::Tape;
 use super::trace::Trace;
 use crate::base::DType;
-use crate::ir::{Binary, NodeId, Op, Role};
+use crate::ir::{Binary, Fold, Ir, NodeId, Op, Reduction, Role};
 
 /// The most elements of an edge's row that are worth storing to pass between kernels of two precisions.
 const MAX_PASSED: usize = 16;
@@ -19,20 +19,18 @@ impl Tape {
         if results.any(|node| ir.is_double(node)) {
             return true;
         }
-        let mut is_literal = Vec::with_capacity(ir.nodes.len());
-        for node in &ir.nodes {
-            let is_given = matches!(node.op, Op::Leaf(_) | Op::Degree(_) | Op::Keep { .. });
-            is_literal.push(!is_given && node.args.iter().all(|arg| is_literal[arg.index()]));
-        }
+        let digits = digits(ir);
         let is_long_on_edges =
             |node: NodeId| ir.sets().is_edges(ir[node].ty.set) && ir[node].ty.shape.size() > MAX_PASSED;
         ir.ids().filter(|&node| ir.reads_double(node)).any(|node| match ir[node].op {
             Op::Leaf(leaf) => matches!(ir.leaf(leaf).role, Role::State(..)),
             Op::Matmul { .. } | Op::Grad => true,
+            // Its gradient is a matmul.
+            Op::Pick if self.reads_of_whole_input(ir[node].args[0]).is_none() => true,
             // Only a lone number is sure to reach a kernel with all its digits.
             _ => {
                 let has_digits =
-                    |arg: NodeId| is_literal[arg.index()] && !matches!(ir[arg].op, Op::Const(_) | Op::Iota);
+                    |arg: NodeId| digits[arg.index()] == Digits::Rounded && !matches!(ir[arg].op, Op::Const(_));
                 let passes = |arg: NodeId| !ir.is_double(arg) && !matches!(ir[arg].op, Op::Gather(_) | Op::Leaf(_));
                 ir[node]
                     .args
@@ -42,6 +40,43 @@ impl Tape {
             }
         })
     }
+}
+
+/// What computing a value in `f32` does to it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Digits {
+    /// It is made of numbers, ids, counts and masks, and loses nothing.
+    Exact,
+    /// It is made of the same, and may lose digits that it would keep beside a double, as `day * 86400.0` does.
+    Rounded,
+    /// It follows from floating-point data, whose precision the user chose.
+    Chosen,
+}
+
+fn digits(ir: &Ir) -> Vec<Digits> {
+    let of_number = |number: &f64| if DType::F32.round(*number) == *number { Digits::Exact } else { Digits::Rounded };
+    let mut digits: Vec<Digits> = Vec::with_capacity(ir.nodes.len());
+    for node in &ir.nodes {
+        let most = |args: &[NodeId]| args.iter().map(|arg| digits[arg.index()]).max().unwrap_or(Digits::Exact);
+        let is_test = |op: Op| matches!(op, Op::Binary(f) if f.is_comparison());
+        digits.push(match node.op {
+            Op::Leaf(leaf) if ir.leaf(leaf).dtype.is_float() => Digits::Chosen,
+            Op::Cast(dtype) if dtype.is_float() => Digits::Chosen,
+            Op::Const(bits) => of_number(&f64::from_bits(bits)),
+            Op::Table(table) => ir.declared.tables[table as usize].iter().map(of_number).fold(Digits::Exact, Ord::max),
+            op if is_test(op) || op == Op::Cast(DType::Bool) => Digits::Exact,
+            Op::Aggregate(..) if is_test(ir[node.args[0]].op) => Digits::Exact,
+            Op::Select => most(&node.args[1..]),
+            Op::Pick => most(&node.args[..1]),
+            Op::Binary(Binary::Max | Binary::Min) | Op::Reduce(Fold::Max | Fold::Min, _) => most(&node.args),
+            Op::Aggregate(reduction, _) if reduction != Reduction::SUM => most(&node.args),
+            Op::Unary(_) | Op::Binary(_) | Op::Reduce(..) | Op::Aggregate(..) | Op::Matmul { .. } | Op::Grad => {
+                most(&node.args).max(Digits::Rounded)
+            }
+            _ => most(&node.args),
+        });
+    }
+    digits
 }
 
 impl Trace<'_> {

@@ -1,7 +1,7 @@
 //! Which nodes need `f64` in a program that is otherwise `f32`.
 //!
 //! Numbers that an `f32` cannot hold come from `F64` values and large whole numbers. Whatever is computed from them is
-//! *double*, until a cast or a comparison narrows it. This follows from the graph alone, so it holds after any rewrite.
+//! *double*, until a cast or a comparison narrows it. This follows from the graph alone, and rewrites keep it so.
 
 use super::{Ir, Node, NodeId, Op, Role};
 use crate::base::DType;
@@ -28,12 +28,12 @@ impl Ir {
     }
 
     pub fn is_double(&self, node: NodeId) -> bool {
-        self.reads_double(node)
-            && match self[node].op {
-                Op::Cast(dtype) => matches!(dtype, DType::F64 | DType::I64),
-                Op::Binary(f) => !f.is_comparison(),
-                _ => true,
-            }
+        self.reads_double(node) && self[node].op.keeps_double()
+    }
+
+    /// Whether a node is double in a program that is not.
+    pub fn is_wider_than_program(&self, node: NodeId) -> bool {
+        self.precision(node) != self.declared.real
     }
 
     pub fn reads_double(&self, node: NodeId) -> bool {
@@ -47,6 +47,17 @@ impl Ir {
                 (role, dtype) => dtype == DType::F64 || (role, dtype) == (Role::Input, DType::I64),
             },
             op => op == Op::Cast(DType::F64) || node.args.iter().any(|&arg| self.is_double(arg)),
+        }
+    }
+}
+
+impl Op {
+    /// Whether the result is double if an operand is.
+    pub fn keeps_double(self) -> bool {
+        match self {
+            Self::Cast(dtype) => matches!(dtype, DType::F64 | DType::I64),
+            Self::Binary(f) => !f.is_comparison(),
+            _ => true,
         }
     }
 }

@@ -13,6 +13,7 @@ pub(super) fn simplify(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Op
         (Op::Binary(f), _) => binary(b, f, x, args[1], ty),
         (Op::Select, _) if args[1] == args[2] => Some(args[1]),
         (Op::Select, _) if matches!(b[x].op, Op::Degree(map) if b.ir.sets().is_onto(map)) => Some(args[1]),
+        (Op::Cast(dtype), _) if dtype == b.ir.declared.real && b.number(x).is_some() => fold(b, b.number(x)?),
         (Op::Cast(dtype), _) if dtype == b.ir.precision(x) || dtype == b.ir.storage(x) => Some(x),
 
         (Op::Expand | Op::Reshape | Op::Slice { .. } | Op::Concat(_) | Op::Reduce(..), _) if b[x].ty == ty => Some(x),

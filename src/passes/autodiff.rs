@@ -77,6 +77,7 @@ fn backward(b: &mut Builder, y: NodeId, anchors: &FxHashSet<NodeId>) -> FxHashMa
         };
         b.origin = b[node].origin;
         b.origin.backward = true;
+        let cotangent = in_precision_of(b, node, cotangent);
         for (position, arg) in b[node].args.clone().into_iter().enumerate().filter(|(_, arg)| on_path.contains(arg)) {
             if let Some(part) = pull_back(b, node, position, cotangent, &mask) {
                 let mask = mask.pulled_back(b, node, position);
@@ -88,7 +89,17 @@ fn backward(b: &mut Builder, y: NodeId, anchors: &FxHashSet<NodeId>) -> FxHashMa
             }
         }
     }
-    cotangents.into_iter().filter(|(node, _)| anchors.contains(node)).map(|(node, (g, _))| (node, g)).collect()
+    let reached =
+        path.iter().filter(|node| anchors.contains(node)).filter_map(|node| Some((*node, cotangents.get(node)?.0)));
+    reached.map(|(node, g)| (node, b.in_precision(g, b.ir.precision(node)))).collect()
+}
+
+/// A cotangent is as precise as its value, so that a double computation does not make the whole backward pass double.
+/// Its double parts may cancel, so they stay double until they have met: through all that only chooses elements.
+fn in_precision_of(b: &mut Builder, node: NodeId, cotangent: NodeId) -> NodeId {
+    let only_chooses =
+        b[node].op.is_view() || matches!(b[node].op, Op::Gather(_) | Op::Transpose(..) | Op::Concat(_) | Op::Select);
+    if only_chooses && b.ir.is_double(cotangent) { cotangent } else { b.in_precision(cotangent, b.ir.precision(node)) }
 }
 
 /// The nodes that depend on an anchor and that `y` depends on, in order.

@@ -1,6 +1,6 @@
 //! Makes nodes: shares equal ones, and tries the rewrites on each.
 
-use crate::base::Shape;
+use crate::base::{DType, Shape};
 use crate::ir::{
     Args, Binary, Ir, LineId, MapId, MapKind, Node, NodeId, Op, Origin, Reduction, SetId, Type, Unary, infer,
 };
@@ -50,22 +50,33 @@ impl Builder {
             let operands: Vec<String> = args.iter().map(|&arg| self.ir.line(arg)).collect();
             unreachable!("a pass made {op:?} with the type {given:?} from {operands:#?}")
         });
+        let Some(node) = self.rewrite(op, args, ty) else { return self.intern(op, args, ty) };
+        // The double operand may be gone, as from a slice of a concatenation, but what follows is still double.
+        let is_wider = op.keeps_double() && args.iter().any(|&arg| self.ir.is_wider_than_program(arg));
+        let node = if is_wider { self.in_precision(node, DType::F64) } else { node };
+        self.fit(node, ty)
+    }
+
+    fn rewrite(&mut self, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId> {
         // The unused side of a `select` on `training` must go even with no rewrites, or a run would need its inputs.
         if op == Op::Select
             && let Some(condition) = self.number(args[0])
         {
-            return self.fit(args[if condition != 0.0 { 1 } else { 2 }], ty);
+            return Some(args[if condition != 0.0 { 1 } else { 2 }]);
         }
-        if self.depth < MAX_DEPTH && !args.is_empty() {
-            self.depth += 1;
-            let rewritten = (0..self.rules.len()).find_map(|at| self.rules[at](self, op, args, ty));
-            let rewritten = rewritten.map(|node| self.fit(node, ty));
-            self.depth -= 1;
-            if let Some(node) = rewritten {
-                return node;
-            }
+        if self.depth >= MAX_DEPTH || args.is_empty() {
+            return None;
         }
-        self.intern(op, args, ty)
+        self.depth += 1;
+        let rewritten = (0..self.rules.len()).find_map(|at| self.rules[at](self, op, args, ty));
+        let rewritten = rewritten.map(|node| self.fit(node, ty));
+        self.depth -= 1;
+        rewritten
+    }
+
+    /// `x`, widened or narrowed so that its users compute in `precision`.
+    pub fn in_precision(&mut self, x: NodeId, precision: DType) -> NodeId {
+        if self.ir.precision(x) == precision { x } else { self.node(Op::Cast(precision), &[x], None) }
     }
 
     /// Exactly this node, with no rewriting.

@@ -20,14 +20,6 @@ pub(super) fn move_back(b: &mut Builder, node: NodeId, position: usize, g: NodeI
     }
 }
 
-/// `part` as a cotangent of `x`.
-pub(super) fn fit_to(b: &mut Builder, part: NodeId, x: NodeId) -> NodeId {
-    // Or one double value would make the whole backward pass double.
-    let is_too_precise = b.ir.precision(part) != b.ir.precision(x) && b.ir.is_double(part);
-    let part = if is_too_precise { b.node(Op::Cast(b.ir.precision(x)), &[part], None) } else { part };
-    unbroadcast(b, part, b[x].ty)
-}
-
 /// `g` at `start` along `axis` of `ty`, and zeros around it.
 fn pad(b: &mut Builder, g: NodeId, axis: u8, start: usize, ty: Type) -> NodeId {
     let after = ty.shape.dim(axis.into()) - start - b.shape(g).dim(axis.into());

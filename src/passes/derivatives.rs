@@ -1,7 +1,7 @@
 //! Each operator's derivative, as ordinary nodes. A linear operator's is its transpose.
 
 use super::builder::Builder;
-use super::cotangent::{fit_to, move_back, unbroadcast};
+use super::cotangent::{move_back, unbroadcast};
 use super::mask::Mask;
 use crate::base::Shape;
 use crate::ir::{Binary, Fold, MapKind, NodeId, Op, Reduction, SetId, SetKind, Type, Unary};
@@ -49,7 +49,7 @@ pub(super) fn pull_back(b: &mut Builder, node: NodeId, position: usize, g: NodeI
         Op::Outer(map) => b.node(Op::Matmul { map, transposed: position == 0 }, &[args[1 - position], g], None),
         _ => return None,
     };
-    Some(fit_to(b, part, x))
+    Some(unbroadcast(b, part, ty))
 }
 
 /// Adds each row of `g` to the row of `table` that its id names. Computed ids have no sorted lists to sweep, so this is
@@ -121,6 +121,9 @@ fn binary(
     g: NodeId,
     mask: &Mask,
 ) -> Option<NodeId> {
+    // These slopes work on each operand alone, before it meets the other.
+    let args =
+        args.map(|x| if matches!(f, Binary::Pow | Binary::Atan2) { b.in_precision(x, b.ir.precision(y)) } else { x });
     let (x, other) = (args[position], args[1 - position]);
     Some(match (f, position) {
         (Binary::Add, _) | (Binary::Sub, 0) => g,

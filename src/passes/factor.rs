@@ -10,7 +10,8 @@ use crate::ir::{Binary, End, Fold, MapId, MapKind, NodeId, Op, Reduction, Type, 
 
 pub(super) fn factor(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId> {
     let Op::Aggregate(Reduction::Fold(fold), map) = op else { return None };
-    let e = args[0];
+    // A part that is taken out of a double sum might be computed in `f32`.
+    let e = Some(args[0]).filter(|&e| !b.ir.is_wider_than_program(e))?;
     match b.head(e)? {
         (Op::Reshape, inner) if b[inner].ty.set == b[e].ty.set => {
             let reduced = b.node(op, &[inner], None);

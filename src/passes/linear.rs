@@ -16,6 +16,8 @@ pub(super) fn commute(b: &mut Builder, op: Op, args: &[NodeId], _: Type) -> Opti
         Op::Matmul { map, transposed } if matches!(b.kind(map), MapKind::All(_)) => {
             split(b, args[0], args[1], transposed)
         }
+        // A matmul is never double, so a double weight cannot enter it.
+        Op::Aggregate(..) if b.ir.is_wider_than_program(args[0]) => None,
         Op::Aggregate(Reduction::SUM, map) if matches!(b.kind(map), MapKind::End(..)) => {
             let stays = !b.origin.backward && is_undivided(&b.ir, map, args[0]);
             (has_matmul(b, args[0], MAX_DEPTH) && !stays).then(|| sum_first(b, map, args[0], &[]))

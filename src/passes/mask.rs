@@ -4,7 +4,7 @@
 //! is set to 0 where they fail. They end at an aggregate: its rows may serve other targets too.
 
 use super::builder::Builder;
-use super::cotangent::{fit_to, move_back};
+use super::cotangent::{move_back, unbroadcast};
 use crate::ir::{Binary, MapKind, NodeId, Op, Reduction, Type};
 use rustc_hash::FxHashSet;
 
@@ -50,7 +50,7 @@ impl Mask {
                     if b.shape(*condition).size() > 1 {
                         let whole = b.fit(*condition, b[node].ty);
                         let moved = move_back(b, node, position, whole);
-                        *condition = fit_to(b, moved, b[node].args[position]);
+                        *condition = unbroadcast(b, moved, ty);
                     }
                 }
             }

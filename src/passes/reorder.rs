@@ -83,7 +83,7 @@ fn shared_matmul(ir: &Ir, node: NodeId) -> Option<bool> {
 /// It holds one sum over edges at most, and ends at the first node below `top` that has another use.
 fn linear_path(ir: &Ir, uses: &[u32], top: NodeId) -> Vec<(NodeId, usize)> {
     let (mut path, mut node, mut sums) = (Vec::new(), top, 0);
-    while path.len() < 8 && (node == top || uses[node.index()] == 1) {
+    while path.len() < 8 && (node == top || uses[node.index()] == 1) && !ir.is_wider_than_program(node) {
         let is_number = |arg: usize| ir[ir[node].args[arg]].ty.shape.size() == 1 && ir[node].ty.shape.size() > 1;
         let is_end = |map| matches!(ir.sets().map(map).kind, MapKind::End(..));
         let position = match ir[node].op {

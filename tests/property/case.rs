@@ -55,6 +55,10 @@ impl Case {
             };
             let (size, mut rng) = (input.shape.iter().product(), Rng::with_seed(seed ^ (number + 1) << 32));
             let mut values = draw(&mut rng, input.dtype, recipe.is_hard, rows.unwrap_or(1), size);
+            // Seconds since 1970.
+            if input.rows == Rows::Vertices && recipe.is_hard && input.dtype == DType::I64 {
+                values.iter_mut().for_each(|time| *time += 1.7e9);
+            }
             // What no edge reads must stay harmless, whatever it holds.
             if input.rows == Rows::Vertices && recipe.is_hard && seed % 5 == 1 && input.dtype == recipe.dtype {
                 values[(vertices - 1) * size..].fill(f64::NAN);

@@ -15,7 +15,7 @@ pub struct Judge {
     case: Case,
     written: Vjp,
     exact: Vec<Found>,
-    /// The greatest error of each element. It is infinite where the program as written is not finite.
+    /// The greatest error of each element. It is infinite where the program as written, or its exact value, is not finite.
     allowed: Vec<Vec<f64>>,
     draws: u64,
 }
@@ -58,7 +58,12 @@ impl Judge {
         for ((allowed, drawn), exact) in self.allowed.iter_mut().zip(drawn).zip(&self.exact) {
             for ((allowed, drawn), exact) in allowed.iter_mut().zip(drawn.numbers).zip(&exact.numbers) {
                 let error = (drawn - exact).abs() * FACTOR / reach.max(1.0);
-                *allowed = if error.is_nan() { f64::INFINITY } else { allowed.max(error) };
+                // That a moved result is not finite excuses nothing.
+                if error.is_finite() {
+                    *allowed = allowed.max(error);
+                } else if reach == 0.0 {
+                    *allowed = f64::INFINITY;
+                }
             }
         }
         self.draws += 1;

@@ -49,6 +49,8 @@ pub enum Kind {
     Total,
     Dropout,
     Grad,
+    Pick,
+    Double,
 }
 
 /// The kinds of row that a value can have.
@@ -109,8 +111,14 @@ impl Recipe {
             _ => vec![[1, 1, 2, 3, 4, 8, 11][rng.usize(..7)], width],
         };
         let dtype = [DType::F16, DType::BF16, DType::F64, DType::F64].get(rng.usize(..12)).copied();
-        let steps = (0..length).map(|_| Step(kinds[rng.usize(..kinds.len())], rng.u64(..))).collect();
-        Self { seed, dtype: dtype.unwrap_or(DType::F32), shape, steps, is_hard: rng.u8(..4) > 0 }
+        let mut steps: Vec<_> = (0..length).map(|_| Step(kinds[rng.usize(..kinds.len())], rng.u64(..))).collect();
+        let is_hard = rng.u8(..4) > 0;
+        for kind in [Pick, Double, Double] {
+            if rng.u8(..6) == 0 {
+                steps.insert(rng.usize(..=steps.len()), Step(kind, rng.u64(..)));
+            }
+        }
+        Self { seed, dtype: dtype.unwrap_or(DType::F32), shape, steps, is_hard }
     }
 
     pub fn trace(&self, t: Scope<'_>, fault: Option<Fault>) -> Declared {
@@ -251,6 +259,8 @@ impl<'t> Builder<'t> {
                     _ => x * table.pick(x.flatten().slice(0, ..RELATIONS.min(size)).argmax(0)),
                 })
             }
+            Kind::Pick => same(self.pick((x, rows))),
+            Kind::Double => self.double((x, rows)),
             Kind::Total if rows == Rows::Shared => None,
             Kind::Total => {
                 let each = if rows == Rows::Vertices && self.rng.bool() {
@@ -273,6 +283,59 @@ impl<'t> Builder<'t> {
                 Some((if rows == Rows::Shared { total } else { total.rows().sum() }.grad(wrt), own))
             }
         }
+    }
+
+    /// `x` with the rows of a long table that computed ids name.
+    fn pick(&mut self, (x, rows): Typed<'t>) -> Value<'t> {
+        let (entries, mut shape) = ([17, 18, 40][self.rng.usize(..3)], x.shape());
+        if shape.iter().product::<usize>() > 300 || self.rng.u8(..4) == 0 {
+            shape = vec![1];
+        }
+        let mut table = self.fresh(Rows::Shared, &[&[entries], &shape[..]].concat()).0;
+        if self.rng.bool() {
+            table = self.unary(table);
+        }
+        let picked = match self.edges(rows) {
+            Some(edges) if self.rng.bool() => {
+                let [scores, other] = [0, 1].map(|_| self.shaped(Rows::Vertices, &[entries]));
+                let (ids, how) = (scores.argmax(0), self.rng.u8(..3));
+                edges.map(|u, v| match how {
+                    0 => table.pick(u.get(ids)),
+                    1 => table.pick(v.get(ids)),
+                    _ => table.pick(u.get(scores).minimum(v.get(other)).argmax(0)),
+                })
+            }
+            _ => table.pick(self.shaped(rows, &[entries]).argmax(0)),
+        };
+        self.binary(x, picked)
+    }
+
+    /// `x` with a side computation on times, or with some work in `f64`.
+    fn double(&mut self, (x, rows): Typed<'t>) -> Option<Typed<'t>> {
+        let (time, how) = (self.declare(Rows::Vertices, &[1], DType::I64), self.rng.u8(..6));
+        let side = match (how, self.edges(rows)) {
+            (0, _) => {
+                let (other, rows) = self.partner((x, rows));
+                return Some((self.binary(x.cast(DType::F64), other).cast(self.dtype), rows));
+            }
+            (1, _) => {
+                let (e, rows) = self.on_edges((x.cast(DType::F64), rows))?;
+                let kind = if self.rng.bool() { Kind::Attend } else { Kind::Aggregate };
+                let (result, rows) = self.aggregate(e, rows, kind);
+                return Some((result.cast(self.dtype), rows));
+            }
+            (2, Some(edges)) => edges.map(|u, v| u.get(time).lt(v.get(time))),
+            (3, Some(edges)) => edges.map(|u, v| (v.get(time) - u.get(time)) / 7.0),
+            (_, Some(edges)) => {
+                let rate = self.fresh(Rows::Shared, &[1]).0.tanh();
+                edges.map(|u, v| (v.get(time) * rate - u.get(time) * rate).cos())
+            }
+            _ if rows != Rows::Vertices => return None,
+            (2, _) => time - self.graph.update(|v| v.in_neighbors().map(|u| u.get(time)).mean()).maximum(time - 9.0),
+            (3, _) => time - time.rows().min(),
+            _ => (time * self.fresh(Rows::Shared, &[1]).0.tanh()).sin(),
+        };
+        Some((self.binary(x, side.cast(self.dtype)), rows))
     }
 
     fn unary(&mut self, x: Value<'t>) -> Value<'t> {
@@ -355,15 +418,14 @@ impl<'t> Builder<'t> {
         (value, rows)
     }
 
-    /// Only a shared input can have another type than the program's.
     fn declare(&mut self, rows: Rows, shape: &[usize], dtype: DType) -> Value<'t> {
         let (name, t) = (format!("x{}", self.declared.inputs.len()), self.t.with_dtype(dtype));
         let value = match rows {
             Rows::Shared => t.input(&name, shape),
-            Rows::Vertices => self.vertices.input(&name, shape),
-            Rows::Targets => self.targets.input(&name, shape),
-            Rows::Block => self.block.input(&name, shape),
-            _ => self.graph.input(&name, shape),
+            Rows::Vertices => self.vertices.with_dtype(dtype).input(&name, shape),
+            Rows::Targets => self.targets.with_dtype(dtype).input(&name, shape),
+            Rows::Block => self.block.with_dtype(dtype).input(&name, shape),
+            _ => self.graph.with_dtype(dtype).input(&name, shape),
         };
         self.declared.inputs.push(Input { name, rows, shape: shape.to_vec(), dtype, is_masked: false });
         value

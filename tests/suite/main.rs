@@ -14,6 +14,7 @@ mod lending;
 mod misuse;
 mod numerics;
 mod operators;
+mod precision;
 mod sampling;
 mod saved_programs;
 mod sparse;
