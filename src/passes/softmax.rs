@@ -5,8 +5,7 @@
 //!
 //! Digits: the gradient of a score is `p * (dot(g, message) - dot(g, mean))`. Where one weight is 1, the two must cancel
 //! exactly. They do, because the mean is then that message bit for bit: only a mask joins `p`, and nothing comes
-//! between the sum and its quotient. A shift that is added costs one rounding of `s - m`, and the gradient
-//! of a weight that is below the least normal number.
+//! between the sum and its quotient. A shift that is added costs one rounding of `s - m`.
 
 use super::builder::Builder;
 use super::product::{Factor, factors, without};
@@ -24,7 +23,9 @@ pub(super) fn divide_last(b: &mut Builder, map: MapId, e: NodeId) -> Option<Node
         let (_, p) = b.head(unless_zero(b, total)).filter(|(op, _)| *op == Op::Aggregate(Reduction::SUM, map))?;
         let is_once = |node| all.iter().filter(|factor| factor.1 == node).count() == 1;
         let fits = b[p].op == Op::Unary(Unary::Exp) && all.contains(&(Binary::Mul, p));
-        (fits && is_once(p) && is_once(divisor)).then_some((divisor, total, p))
+        // An added shift would lose the gradient of a weight below the least normal number, so it waits for autodiff.
+        let may_shift = b.pending == 0 || is_shifted(&b.ir, p);
+        (fits && may_shift && is_once(p) && is_once(divisor)).then_some((divisor, total, p))
     })?;
     let multipliers = || all.iter().filter(|(role, _)| *role == Binary::Mul).map(|factor| factor.1);
     let masks: Vec<NodeId> =

@@ -8,6 +8,7 @@ on_each_device!(
     a_difference_is_taken_before_its_product,
     a_separable_difference_gives_the_same_on_small_rows,
     no_factor_leaves_a_sum_to_overflow,
+    a_tiny_weight_of_a_softmax_by_hand_keeps_its_gradient,
     a_recomputed_score_keeps_its_bits,
     a_saturated_softmax_has_no_gradient,
     saturated_transformer_keeps_its_gradients,
@@ -102,6 +103,16 @@ fn no_factor_leaves_a_sum_to_overflow(device: &Device) {
         ]
     });
     ways.iter().for_each(|y| assert_close("a small factor", y, &[0.0, 16.0], 5e-7));
+}
+
+/// The weight is e^-110, which no `f32` holds, but its gradient is 1e20 times that.
+fn a_tiny_weight_of_a_softmax_by_hand_keeps_its_gradient(device: &Device) {
+    let (graph, large) = (Graph::new(3, [(0, 2), (1, 2)]).unwrap(), f64::from(1e20f32));
+    let [ds] = step(device, &graph, [(&[1], &[-80.0, 30.0, 0.0]), (&[1], &[large, 0.0, 0.0])], |_, g, [s, x]| {
+        let z = sum(g, |u, _| u.get(s).exp());
+        [total(sum(g, |u, v| u.get(s).exp() / v.get(z) * u.get(x))).grad(s)]
+    });
+    assert_close("the score's gradient", &ds[..1], &[large * (-110f64).exp()], 1e-6);
 }
 
 /// With one edge, the weight is 1 only if a score less its own maximum is 0.
