@@ -7,8 +7,10 @@ use super::value::Value;
 use crate::base::{Init, Shape};
 use crate::ir::{MapId, MapKind, NodeId, Op, Role, SetId, SetKind, Type};
 
-/// Computed ids pick from a table this short by comparing with each entry, which needs nothing stored.
-const MAX_COMPARED_IDS: usize = 16;
+/// Whether computed ids pick from this table by comparing with each entry. That stores nothing, but reads all of it.
+fn is_compared(table: Shape) -> bool {
+    table.dim(0) <= if table.stride(0) < 64 { 16 } else { 4 }
+}
 
 impl<'t> Value<'t> {
     /// Multiplies the last axis by a `[width, n]` matrix: a shared one, or each row's own.
@@ -73,7 +75,7 @@ impl<'t> Value<'t> {
         }
         let entry = if shape.rank() == 1 { Shape::ONE } else { Shape::new(&shape.dims()[1..]) };
         let map = ids.as_map(shape.dim(0));
-        if self.is_free() && (map.is_some() || shape.dim(0) > MAX_COMPARED_IDS && !ids.is_shared()) {
+        if self.is_free() && (map.is_some() || !is_compared(shape) && !ids.is_shared()) {
             let rows = Type { set: trace.sets(|sets| sets.intern_set(SetKind::Fixed(shape.dim(0)))), shape: entry };
             let table = trace.push(Op::Reshape, &[self.node], Some(rows));
             let node = match map {

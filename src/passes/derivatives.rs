@@ -58,8 +58,12 @@ fn sum_by_ids(b: &mut Builder, ids: NodeId, g: NodeId, table: Type) -> NodeId {
     let &SetKind::Fixed(bound) = b.ir.sets().set(table.set) else { unreachable!("only a fixed set is picked from") };
     let all = b.node(Op::Iota, &[], Some(Type { set: SetId::SHARED, shape: Shape::new(&[bound]) }));
     let (ids, rows) = (b.reshape(ids, Shape::ONE), b.map(MapKind::All(b[ids].ty.set)));
-    let operands = [b.binary(Binary::Eq, all, ids), b.reshape(g, Shape::new(&[table.shape.size()]))];
-    let sums = b.node(Op::Outer(rows), &operands, None);
+    let (one_hot, g) = (b.binary(Binary::Eq, all, ids), b.reshape(g, Shape::new(&[table.shape.size()])));
+    // What is not finite is counted apart, or 0 times it would spoil every other entry.
+    let nothing = b.binary(Binary::Sub, g, g);
+    let is_bad = b.binary(Binary::Ne, nothing, 0.0);
+    let [sums, bad] = [b.select(is_bad, 0.0, g), is_bad].map(|terms| b.node(Op::Outer(rows), &[one_hot, terms], None));
+    let sums = b.select(bad, f64::NAN, sums);
     b.node(Op::Reshape, &[sums], Some(table))
 }
 

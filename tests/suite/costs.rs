@@ -8,6 +8,7 @@ on_each_device!(
     differences_of_times_are_exact,
     gradients_pass_through_a_double_side_computation,
     computed_ids_pick_rows_and_return_gradients,
+    an_infinite_gradient_stays_in_its_own_entry,
 );
 
 /// Two attention layers on features that are scaled by each vertex's age.
@@ -89,7 +90,7 @@ fn codebook(entries: usize, width: usize) -> Program {
 }
 
 fn computed_ids_pick_rows_and_return_gradients(device: &Device) {
-    for (entries, width) in [(5, 3), (17, 1), (64, 47)] {
+    for (entries, width) in [(5, 3), (17, 1), (8, 64), (64, 47)] {
         let [table, scores, weights] =
             [entries * width, 90 * entries, 90 * width].map(|size| random(size, size as u64));
         let (mut y, mut slope) = (Vec::<f64>::new(), vec![0.0; entries * width]);
@@ -109,6 +110,18 @@ fn computed_ids_pick_rows_and_return_gradients(device: &Device) {
     }
 }
 
+fn an_infinite_gradient_stays_in_its_own_entry(device: &Device) {
+    let (program, mut scores) = (codebook(20, 2), [0.0; 40]);
+    scores[21] = 1.0;
+    let inputs = Inputs::new()
+        .tensor("table", &tensor(device, [20, 2], &[1.0; 40]))
+        .tensor("scores", &tensor(device, [2, 20], &scores))
+        .tensor("weights", &tensor(device, [2, 2], &[f64::INFINITY, 1.0, 2.0, 3.0]));
+    let slope = numbers(&program.run(&program.init(device, 0).unwrap(), &inputs, "slope").unwrap());
+    assert!(!slope[0].is_finite());
+    assert_eq!(slope[1..], [&[1.0, 2.0, 3.0], &[0.0; 36][..]].concat());
+}
+
 /// The most elements that a kernel of the plan works on for one row.
 fn largest_frame(plan: &Plan) -> usize {
     let plan = plan.to_string();
@@ -121,8 +134,10 @@ fn largest_frame(plan: &Plan) -> usize {
 
 #[test]
 fn computed_ids_read_one_row_of_the_table() {
-    let plan = codebook(64, 256).plan_run("y").unwrap();
-    assert_eq!(largest_frame(&plan), 256, "{plan}");
+    for entries in [8, 16, 64] {
+        let plan = codebook(entries, 256).plan_run("y").unwrap();
+        assert_eq!(largest_frame(&plan), 256, "{plan}");
+    }
 }
 
 #[test]
