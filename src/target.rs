@@ -133,7 +133,8 @@ impl Choices {
     pub fn of(target: &Target) -> Self {
         let is_cpu = target.language == Language::C;
         let fusion = Fusion {
-            cost_lanes: 8,
+            // All of a CPU's levels fuse alike, so that one plan describes them.
+            cost_lanes: if is_cpu { 8 } else { target.vector_bytes / size_of::<f32>() },
             root_ops: 128,
             vertex_ops: 40,
             edge_ops: 96,

@@ -7,7 +7,7 @@ use crate::backend::cpu::Processor;
 use crate::base::Result;
 use crate::codegen;
 use crate::ir::NodeId;
-use crate::schedule::{Kernel, Schedule, Step};
+use crate::schedule::{Schedule, Step};
 use crate::target::{Choices, Target};
 use std::fmt;
 use std::sync::Arc;
@@ -41,7 +41,6 @@ pub struct Plan {
     pub(super) request: Arc<Request>,
     /// The processor's, which the counts and texts describe.
     schedule: Arc<Schedule>,
-    on_cuda: Arc<Schedule>,
 }
 
 /// This processor, or one that any can stand in for if `SUNSTAR_CPU` names none.
@@ -56,11 +55,11 @@ fn sources(schedule: &Schedule, target: &Target) -> Vec<String> {
 
 impl Plan {
     pub(super) fn of(request: &Arc<Request>) -> Result<Self> {
-        Ok(Self {
-            request: request.clone(),
-            schedule: request.schedule(host())?,
-            on_cuda: request.schedule(Target::CUDA)?,
-        })
+        Ok(Self { request: request.clone(), schedule: request.schedule(host())? })
+    }
+
+    fn on_cuda(&self) -> Arc<Schedule> {
+        self.request.schedule(Target::CUDA).expect("only the passes can fail, and they are the same for each target")
     }
 
     /// Builds the kernels for a device now, rather than in the first call.
@@ -108,14 +107,14 @@ impl Plan {
 
     /// The CUDA source of each kernel.
     pub fn cuda(&self) -> Vec<String> {
-        sources(&self.on_cuda, &Target::CUDA)
+        sources(&self.on_cuda(), &Target::CUDA)
     }
 
     /// Each kernel's loop IR under CUDA's mapping, before any transform.
     #[cfg(feature = "testing")]
     #[doc(hidden)]
     pub fn loops(&self) -> Vec<String> {
-        let (schedule, choices) = (&self.on_cuda, Choices::of(&Target::CUDA));
+        let (schedule, choices) = (self.on_cuda(), Choices::of(&Target::CUDA));
         schedule.kernels().map(|kernel| codegen::loops(&schedule.ir, kernel, &Target::CUDA, &choices)).collect()
     }
 
@@ -147,13 +146,14 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let targets =
-            [("cuda", Target::CUDA), ("cpu", host())].map(|(name, target)| (name, target, Choices::of(&target)));
-        let launch = |kernel: &Kernel| {
-            let on = |(name, target, choices)| {
-                format!("{name}: {}", codegen::describe(&self.schedule.ir, kernel, &target, &choices))
-            };
-            targets.map(on).join("; ")
+        let targets = [("cuda", Target::CUDA), ("cpu", host())];
+        let text = |schedule: &Schedule, targets: &[(&str, Target)]| {
+            schedule.text(|kernel| {
+                let on = |(name, target): &(&str, Target)| {
+                    format!("{name}: {}", codegen::describe(&schedule.ir, kernel, target, &Choices::of(target)))
+                };
+                targets.iter().map(on).collect::<Vec<_>>().join("; ")
+            })
         };
         let (kernels, matmuls) = (self.kernel_count(), self.schedule.steps().count() - self.kernel_count());
         writeln!(
@@ -162,8 +162,17 @@ impl fmt::Display for Plan {
             self.sweep_count(),
             self.bytes_per_edge()
         )?;
-        f.write_str(&self.schedule.text(launch))?;
-        targets.iter().try_for_each(|(name, target, choices)| writeln!(f, "{name}:\n{target:?}\n{choices}"))
+        let on_cuda = self.on_cuda();
+        match text(&self.schedule, &[]) == text(&on_cuda, &[]) {
+            true => f.write_str(&text(&self.schedule, &targets))?,
+            false => write!(
+                f,
+                "{}CUDA fuses otherwise.\n{}",
+                text(&self.schedule, &targets[1..]),
+                text(&on_cuda, &targets[..1])
+            )?,
+        }
+        targets.iter().try_for_each(|(name, target)| writeln!(f, "{name}:\n{target:?}\n{}", Choices::of(target)))
     }
 }
 
