@@ -10,19 +10,26 @@
 //! F  0.95 0.0 0.0  -1.3 0.0 0.0
 //! ```
 //!
-//! `Properties` may list other columns, in any order; without it they are as above. Periodic cells are refused.
+//! `Properties` may list other columns, in any order. For periodic cells and energies, see the `potential` example.
 
 mod common;
-#[path = "common/xyz.rs"]
-mod xyz;
 
 use common::{Args, Outcome};
-use std::f64::consts::{LN_2, PI};
+use std::f64::consts::LN_2;
+use std::path::Path;
 use sunstar::{nn::*, *};
-use xyz::{Atom, SPECIES};
 
 /// Atoms further apart than this do not interact.
 const CUTOFF: f64 = 5.0;
+/// A bound on atomic numbers.
+const SPECIES: usize = 119;
+
+#[derive(Clone)]
+struct Atom {
+    species: usize,
+    position: [f64; 3],
+    force: [f64; 3],
+}
 
 /// One interaction block. `scale` is the size of a typical force, so that the units do not matter.
 fn schnet(t: Scope<'_>, scale: f64) {
@@ -34,8 +41,8 @@ fn schnet(t: Scope<'_>, scale: f64) {
     let position = atoms.input("position", [3]);
 
     let r = near.map(|u, v| (u.get(position) - v.get(position)).norm(-1));
-    let basis = (-50.0 * (r - t.constant((0..=50).map(|i| 0.1 * f64::from(i)))).square()).exp();
-    let filter = act(basis.linear(p / "mlp.0", 64)).linear(p / "mlp.2", 64) * 0.5 * ((r * PI / CUTOFF).cos() + 1.0);
+    let basis = r.gaussian_basis(51, CUTOFF);
+    let filter = act(basis.linear(p / "mlp.0", 64)).linear(p / "mlp.2", 64) * r.cosine_cutoff(CUTOFF);
     let h = t.param("embedding.weight", [SPECIES, 64], Init::Normal(1.0)).pick(atoms.ids("species", SPECIES));
     let x = Linear::new(64).bias(false).apply(p / "conv.lin1", h);
     let sum = near.update(|v| v.in_neighbors().map(|u| u.get(x) * u.edge(filter)).sum());
@@ -47,19 +54,29 @@ fn schnet(t: Scope<'_>, scale: f64) {
     t.output("error", error.abs().mean(-1).rows().mean());
 }
 
-fn distance(a: &Atom, b: &Atom) -> f32 {
-    a.position.iter().zip(b.position).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt()
+fn read(path: &Path) -> Outcome<Vec<Vec<Atom>>> {
+    let molecule = |frame: data::Structure| {
+        if frame.lattice.is_some_and(|cell| cell.periodic().contains(&true)) {
+            return Err(format!("{}: for periodic cells, use the `potential` example", path.display()).into());
+        }
+        let atoms = frame.elements.iter().zip(&frame.positions).zip(frame.column("forces")?);
+        Ok(atoms.map(|((&species, &position), force)| Atom { species, position, force }).collect())
+    };
+    data::read_xyz(path)?.into_iter().map(molecule).collect()
+}
+
+fn distance(a: &Atom, b: &Atom) -> f64 {
+    a.position.iter().zip(b.position).map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt()
 }
 
 fn batch(device: &Device, molecules: &[Vec<Atom>]) -> Result<Inputs> {
     let neighbors = |atoms: &Vec<Atom>| {
-        let pairs = (0..atoms.len()).flat_map(|u| (0..atoms.len()).map(move |v| (u, v)));
-        Graph::new(atoms.len(), pairs.filter(|&(u, v)| u != v && f64::from(distance(&atoms[u], &atoms[v])) < CUTOFF))
+        Ok(NeighborList::within(&Vec::from_iter(atoms.iter().map(|atom| atom.position)), None, CUTOFF)?.graph)
     };
     let Batch { graph, membership, .. } = Graph::batch(&molecules.iter().map(neighbors).collect::<Result<Vec<_>>>()?)?;
     let atoms = molecules.concat();
-    let vectors = |part: fn(&Atom) -> [f32; 3]| {
-        Tensor::new(device, [atoms.len(), 3], &Vec::from_iter(atoms.iter().flat_map(part)))
+    let vectors = |part: fn(&Atom) -> [f64; 3]| {
+        Tensor::new(device, [atoms.len(), 3], &Vec::from_iter(atoms.iter().flat_map(part).map(|x| x as f32)))
     };
     Ok(Inputs::new()
         .graph("near", &graph)
@@ -71,10 +88,10 @@ fn batch(device: &Device, molecules: &[Vec<Atom>]) -> Result<Inputs> {
 
 fn train(args: &Args) -> Outcome {
     let (device, mut rng) = (Device::best()?, fastrand::Rng::with_seed(args.seed));
-    let mut molecules = args.path.as_deref().map_or_else(|| Ok(generate()), xyz::read)?;
+    let mut molecules = args.path.as_deref().map_or_else(|| Ok(generate()), read)?;
     rng.shuffle(&mut molecules);
     let held_out = molecules.split_off(molecules.len() - molecules.len().div_ceil(10).min(500));
-    let forces: Vec<f64> = molecules.iter().flatten().flat_map(|atom| atom.force.map(f64::from)).collect();
+    let forces: Vec<f64> = molecules.iter().flatten().flat_map(|atom| atom.force).collect();
     let scale = forces.iter().map(|force| force.abs()).sum::<f64>() / forces.len() as f64;
     if !scale.is_normal() {
         return Err("training needs at least two molecules, and forces that are not all 0".into());
@@ -102,13 +119,13 @@ fn generate() -> Vec<Vec<Atom>> {
     let mut rng = fastrand::Rng::with_seed(0);
     let molecule = |_| {
         let corner = |at: usize| {
-            let mut position = [(); 3].map(|()| 0.5 * (rng.f32() - 0.5));
+            let mut position = [(); 3].map(|()| 0.5 * (f64::from(rng.f32()) - 0.5));
             position[at % 3] += if at < 3 { 1.1 } else { -1.1 };
             Atom { species: rng.usize(..2), position, force: [0.0; 3] }
         };
         let mut atoms: Vec<Atom> = (0..6).map(corner).collect();
         for (u, v) in (0..6).flat_map(|u| (0..6).map(move |v| (u, v))).filter(|(u, v)| u != v) {
-            let (r, rest) = (distance(&atoms[u], &atoms[v]), 1.3 + 0.2 * (atoms[u].species + atoms[v].species) as f32);
+            let (r, rest) = (distance(&atoms[u], &atoms[v]), 1.3 + 0.2 * (atoms[u].species + atoms[v].species) as f64);
             let decay = (rest - r).exp();
             for axis in 0..3 {
                 let away = (atoms[v].position[axis] - atoms[u].position[axis]) / r;

@@ -25,6 +25,7 @@
 //! | Use PyG's layers, losses and optimisers | [`nn`] |
 //! | Train and serve | [`Program::step`], [`Program::run`], [`State`], [`Inputs`] |
 //! | Train on many graphs, or in mini-batches | [`Graph::batch`], [`Sampler`] |
+//! | Work on atoms and point clouds | [`NeighborList`], [`Value::tensor_product`], [`nn::TensorProductConv`] |
 //! | See what is fused, and where time goes | [`Plan`], [`Profile`] |
 //! | Serve without the model's code or a compiler | [`Program::save`], [`Program::load`] |
 //! | Put a layer into another framework | [`Program::vjp`] |
@@ -67,8 +68,8 @@ mod schedule;
 mod target;
 
 pub use base::{DType, Error, ErrorKind, Init, Result};
-pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values, Vertex, Vertices, concat};
-pub use graph::{Batch, Graph, Loader, Sample, Sampler};
+pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values, Vertex, Vertices, concat, einsum};
+pub use graph::{Batch, Graph, Lattice, Loader, NeighborList, Sample, Sampler};
 #[cfg(feature = "safetensors")]
 pub use runtime::Saved;
 pub use runtime::{
@@ -101,4 +102,5 @@ pub fn compile_cuda(source: &str, arch: u32) -> Result<(Vec<u8>, String)> {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/language.md")]
+#[doc = include_str!("../docs/potentials.md")]
 struct Manual;

@@ -40,5 +40,10 @@ pub fn run(epochs: usize, example: fn(&Args) -> Outcome) -> ExitCode {
         eprintln!("usage: {} [PATH] [--epochs N, by default {epochs}] [--seed N]", env!("CARGO_CRATE_NAME"));
         return ExitCode::from(2);
     };
-    example(&args).inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    finish(example(&args))
+}
+
+/// Prints the error, if there is one.
+pub fn finish(outcome: Outcome) -> ExitCode {
+    outcome.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

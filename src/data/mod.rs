@@ -33,8 +33,10 @@ pub(crate) mod partition;
 mod parts;
 mod reader;
 mod split;
+mod structure;
 mod text;
 mod write;
+mod xyz;
 
 pub use dataset::Dataset;
 pub use features::Features;
@@ -42,4 +44,6 @@ pub use features::Features;
 pub use partition::Partition;
 pub use reader::{Column, Reader};
 pub use split::Split;
+pub use structure::Structure;
 pub use write::write_npy;
+pub use xyz::read_xyz;

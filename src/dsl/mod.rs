@@ -4,7 +4,9 @@
 //! result, and tracing goes on to the end. Nothing here rewrites, so each node is one that the user asked for.
 
 mod builder;
+mod coupling;
 mod each;
+mod einsum;
 mod handle;
 mod items;
 mod kind;
@@ -13,7 +15,9 @@ mod matrix;
 mod operand;
 mod place;
 mod precision;
+mod radial;
 mod reach;
+mod rotation;
 mod scope;
 mod sets;
 mod shaping;
@@ -25,6 +29,7 @@ mod vertex;
 
 pub use builder::Builder;
 pub use each::{Each, begin_loop, end_loop, loop_item};
+pub use einsum::einsum;
 pub use handle::Handle;
 pub use items::{Items, Values};
 pub use operand::{Ends, Operand};

@@ -78,8 +78,13 @@ impl<'t> Scope<'t> {
             return Value::literal(self.trace, numbers.first().copied().unwrap_or_default());
         }
         let table = self.trace.tape(|tape| {
-            tape.ir.declared.tables.push(numbers.into());
-            tape.ir.declared.tables.len() as u32 - 1
+            // Equal tables are one, so that the work on them is shared too.
+            let tables = &mut tape.ir.declared.tables;
+            let is_equal = |table: &[f64]| table.iter().map(|x| x.to_bits()).eq(numbers.iter().map(|x| x.to_bits()));
+            tables.iter().position(|table| is_equal(table)).unwrap_or_else(|| {
+                tables.push(numbers.into());
+                tables.len() - 1
+            }) as u32
         });
         Value::table(self.trace, self.trace.push(Op::Table(table), &[], None), Kind::Loose)
     }

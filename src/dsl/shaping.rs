@@ -151,6 +151,25 @@ impl Value<'_> {
         self.apply(Op::Slice { axis: axis as u8, start: start as u32 }, Some(shape.with(axis, end - start)))
     }
 
+    /// Consecutive slices along `axis`, whose `lengths` add up to all of it.
+    #[track_caller]
+    pub fn split(self, axis: isize, lengths: impl AsRef<[usize]>) -> Vec<Self> {
+        let (lengths, shape) = (lengths.as_ref(), self.ty().shape);
+        let Some(at) = self.axis(axis) else { return vec![self; lengths.len()] };
+        let total = lengths.iter().try_fold(0usize, |total, &length| total.checked_add(length));
+        if total != Some(shape.dim(at)) || lengths.contains(&0) {
+            let message = format!("cannot split axis {at} of a row of shape {shape:?} into {lengths:?}");
+            self.trace.fail(message, "the lengths add up to the axis, and none is 0");
+            return vec![self; lengths.len()];
+        }
+        let (mut pieces, mut start) = (Vec::new(), 0);
+        for &length in lengths {
+            pieces.push(self.slice(axis, start..start + length));
+            start += length;
+        }
+        pieces
+    }
+
     /// A shared `0, 1, 2, ...` that broadcasts along one axis of `shape`.
     #[track_caller]
     pub(super) fn iota(self, shape: Shape, axis: usize) -> Self {
@@ -172,7 +191,7 @@ impl Value<'_> {
     }
 
     #[track_caller]
-    fn axis(self, axis: isize) -> Option<usize> {
+    pub(super) fn axis(self, axis: isize) -> Option<usize> {
         let shape = self.ty().shape;
         let rank = shape.rank() as isize;
         if !(-rank..rank).contains(&axis) {

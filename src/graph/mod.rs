@@ -5,17 +5,22 @@
 mod batch;
 mod binding;
 mod block;
+mod grid;
 mod halo;
 mod index_map;
 mod indices;
+mod lattice;
 mod loader;
 mod memo;
+mod neighbors;
 mod sample;
 mod share;
 mod work;
 
 pub use batch::Batch;
+pub use lattice::Lattice;
 pub use loader::Loader;
+pub use neighbors::NeighborList;
 pub use sample::{Sample, Sampler};
 
 pub(crate) use binding::Binding;

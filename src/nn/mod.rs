@@ -1,6 +1,6 @@
 //! Layers, losses and optimisers, written in the public language alone.
 //!
-//! A layer computes what the PyTorch Geometric layer of its name does, with the same parameter names, shapes and
+//! A layer with the name of one in PyTorch Geometric computes the same, with the same parameter names, shapes and
 //! initial distributions. Each is a builder that ends in `apply`, and its source is a model for writing your own.
 //!
 //! ```
@@ -31,6 +31,7 @@ macro_rules! options {
 
 mod attention;
 mod convolution;
+mod equivariant;
 mod linear;
 mod loss;
 mod message;
@@ -42,6 +43,7 @@ mod relational;
 
 pub use attention::{GatConv, GatV2Conv, TransformerConv};
 pub use convolution::{Appnp, GcnConv, SageConv};
+pub use equivariant::{EquivariantLinear, TensorProductConv, equivariant_gate};
 pub use linear::Linear;
 pub use loss::{binary_cross_entropy_with_logits, cross_entropy, squared_error};
 pub use message::{EdgeConv, GinConv, GineConv, ResGatedGraphConv};
