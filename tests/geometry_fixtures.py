@@ -11,6 +11,7 @@ from e3nn import o3
 from e3nn.math import soft_one_hot_linspace
 from e3nn.nn import Gate
 from torch import Tensor
+from torch.nn.functional import silu
 from torch_geometric.nn.models.dimenet import Envelope
 from torch_geometric.nn.models.schnet import GaussianSmearing
 
@@ -96,6 +97,45 @@ def network() -> None:
         record(f"network {name}", gradient)
 
 
+def blocks() -> None:
+    """EGNN, two layers of PaiNN and an interaction network, from their papers' equations."""
+    src, dst = torch.tensor([(u, v) for u in range(5) for v in range(4) if u != v]).T
+    position, x = wave(3, 5, 3), wave(4, 5, 4)
+    vector = position[src] - position[dst]
+    r = vector.norm(dim=1, keepdim=True)
+
+    def dense(name: str, h: Tensor, width: int, bias: bool = True) -> Tensor:
+        """Each weight's seed is the sum of its name's bytes."""
+        y = h @ wave(sum(f"{name}.weight".encode()), width, h.shape[-1]).T / 2
+        return y + wave(sum(f"{name}.bias".encode()), width) / 2 if bias else y
+
+    def mlp(name: str, h: Tensor, hidden: int, width: int, bias: bool = True) -> Tensor:
+        return dense(f"{name}.2", silu(dense(f"{name}.0", h, hidden)), width, bias)
+
+    def total(messages: Tensor) -> Tensor:
+        return torch.zeros(5, *messages.shape[1:]).index_add(0, dst, messages)
+
+    message = silu(mlp("egnn.edge_mlp", torch.cat([x[dst], x[src], r**2, r.sin()], 1), 6, 6)) * r.cos()
+    record("block egnn x", x + mlp("egnn.node_mlp", torch.cat([x, total(message)], 1), 6, 4))
+    pushes = total((position[dst] - position[src]) * mlp("egnn.coord_mlp", message, 6, 1, bias=False))
+    record("block egnn move", pushes / total(torch.ones_like(r)).clamp(min=1))
+
+    s, w = x, torch.zeros(5, 3, 4)
+    for name in ("painn.0", "painn.1"):
+        new, along, carried = (mlp(f"{name}.message", s, 4, 12)[src] * dense(f"{name}.filter", r, 12)).chunk(3, 1)
+        s, w = s + total(new), w + total(along[:, None] * (vector / r)[:, :, None] + carried[:, None] * w[src])
+        u, v = (dense(f"{name}.{part}", w, 4, bias=False) for part in "uv")
+        ss, sv, vv = mlp(f"{name}.update", torch.cat([s, (v.square().sum(1) + 1e-8).sqrt()], 1), 4, 12).chunk(3, 1)
+        s, w = s + ss + sv * (u * v).sum(1), w + vv[:, None] * u
+    record("block painn scalars", s)
+    record("block painn vectors", w)
+
+    e = torch.cat([vector, r], 1)
+    gain = dense("mesh.edge_nn", torch.cat([e, x[src], x[dst]], 1), 4).tanh()
+    record("block mesh edges", e + gain)
+    record("block mesh x", x + dense("mesh.vertex_nn", torch.cat([x, total(gain)], 1), 4).tanh())
+
+
 def neighbors() -> None:
     for name, (atoms, vectors, periodic, radius) in CELLS.items():
         cell, positions = np.array(vectors, float), 4 * wave(atoms, atoms, 3).numpy()
@@ -110,6 +150,7 @@ if __name__ == "__main__":
     torch.set_default_dtype(torch.float64)
     operators()
     network()
+    blocks()
     neighbors()
     lines = [f"{json.dumps(name)}:{json.dumps(x, separators=(',', ':'))}" for name, x in RECORDED.items()]
     text = "{\n" + ",\n".join(lines).replace(".0,", ",") + "\n}\n"

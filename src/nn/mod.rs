@@ -40,6 +40,7 @@ mod optimizer;
 mod pna;
 mod pool;
 mod relational;
+mod spatial;
 
 pub use attention::{GatConv, GatV2Conv, TransformerConv};
 pub use convolution::{Appnp, GcnConv, SageConv};
@@ -52,6 +53,7 @@ pub use optimizer::{Adam, AdamW, Sgd};
 pub use pna::{PnaConv, Scaler};
 pub use pool::{Aggregation, global_add_pool, global_max_pool, global_mean_pool};
 pub use relational::RgcnConv;
+pub use spatial::{EgnnConv, InteractionNetwork, PainnConv};
 
 use crate::{Init, Scope, Value};
 
