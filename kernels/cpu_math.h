@@ -44,6 +44,8 @@ SS_LIBRARY_UNARY(log)
 SS_LIBRARY_UNARY(log1p)
 SS_LIBRARY_UNARY(tanh)
 SS_LIBRARY_UNARY(erf)
+SS_LIBRARY_UNARY(sin)
+SS_LIBRARY_UNARY(cos)
 #else
 #define SS_HORNER(x, p, c) ss_fma(x, p, ss_splat(c))
 SS_INLINE vec ss_with_sign(vec size, vec x) { return (vec)((ivec)size | ((ivec)x & (ivec)ss_splat(-0.0f))); }
@@ -101,6 +103,28 @@ SS_INLINE vec ss_erf(vec x) {
     far = 1 - SS_HORNER(t, SS_HORNER(t, far, -0.284496736f), 0.254829592f) * t * ss_exp(-z);
     return ss_with_sign(ss_blend(size < 0.5f, near, far), x);
 }
+
+// sin(x + quarters * pi / 2). Whole quarter turns are taken off in double precision, so that a result near 0 keeps its digits.
+#define SS_FARTHEST_ANGLE 0x1p20f
+static __attribute__((noinline, unused)) vec ss_sine(vec x, int quarters) {
+    const vec shifted = SS_HORNER(x, ss_splat(0.636619772f), 12582912.0f);
+    const dvec n = SS_CONVERT(shifted - 12582912.0f, dvec);
+    const vec r = SS_CONVERT(SS_CONVERT(x, dvec) - n * 0x1.921fb544p0 - n * 0x1.0b4611a626331p-34, vec), z = r * r;
+    const vec odd = SS_HORNER(z, SS_HORNER(z, SS_HORNER(z, ss_splat(1.0f / 362880), -1.0f / 5040), 1.0f / 120), -1.0f / 6);
+    const vec even = SS_HORNER(z, SS_HORNER(z, SS_HORNER(z, ss_splat(-1.0f / 3628800), 1.0f / 40320), -1.0f / 720), 1.0f / 24);
+    const uvec quadrant = (uvec)shifted + quarters;
+    vec y = ss_blend((quadrant & 1) == 0, r * SS_HORNER(z, odd, 1), SS_HORNER(z, SS_HORNER(z, even, -0.5f), 1));
+    y = (vec)((uvec)y ^ (quadrant & 2) << 30);
+
+    const ivec is_far = ss_abs(x) > SS_FARTHEST_ANGLE;
+    u64 words[sizeof(vec) / 8], any = 0;
+    __builtin_memcpy(words, &is_far, sizeof words);
+    _Pragma("GCC unroll 8") for (u32 j = 0; j < sizeof words / 8; j++) any |= words[j];
+    for (int j = 0; any && j < SS_LANES; j++) if (is_far[j]) y[j] = quarters ? __builtin_cosf(x[j]) : __builtin_sinf(x[j]);
+    return y;
+}
+#define ss_sin(x) ss_sine(x, 0)
+#define ss_cos(x) ss_sine(x, 1)
 #endif
 
 SS_INLINE vec ss_sigmoid(vec x) { return 1 / (1 + ss_exp(-x)); }

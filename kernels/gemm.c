@@ -120,17 +120,19 @@ static __attribute__((noinline)) int sparse_outer(const Table s, const Table d, 
     return 1;
 }
 
-// The entry point. `args`: m, n, k; a, and its steps to the next row and term; b, and its steps to the next term and column; c.
+// The entry point. `args`: m, n, k; a, and its steps to the next row and term; b, and its steps to the next term and column; c,
+// and whether to add to it.
 void ss_kernel(const i64 *args, const u32 *item, u64 merging, void *slots, void *scratch) {
     const i64 m = args[0], n = args[1], k = args[2], a_row = args[4], a_term = args[5], b_term = args[7], b_column = args[8];
     const real *const a = (const real *)args[3], *const b = (const real *)args[6];
     real *const c = (real *)args[9];
     vec local[TERMS * VECTORS];
     const Table rows = {a, m, k, a_row}, left = {a, k, m, a_term}, right = {b, k, n, b_term};
-    if (a_term == 1 && is_sparse(rows) && sparse_product(rows, b, b_term, b_column, n, c, local)) return;
-    if (a_row == 1 && b_column == 1) {
+    const i64 adds = args[10];
+    if (!adds && a_term == 1 && is_sparse(rows) && sparse_product(rows, b, b_term, b_column, n, c, local)) return;
+    if (!adds && a_row == 1 && b_column == 1) {
         if (is_sparse(right) && sparse_outer(right, left, c, 1, n, local)) return;
         if (is_sparse(left) && sparse_outer(left, right, c, n, 1, local)) return;
     }
-    dense(m, n, k, a, a_row, a_term, b, b_term, b_column, c, local);
+    dense(m, n, k, a, a_row, a_term, b, b_term, b_column, c, adds, local);
 }

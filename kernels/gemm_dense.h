@@ -6,13 +6,6 @@
 #else
 #pragma GCC optimize("fp-contract=fast")
 #endif
-#if SS_DOUBLE
-#define SS_LOAD ss_load_f64
-#define SS_STORE ss_store_f64
-#else
-#define SS_LOAD ss_load_f32
-#define SS_STORE ss_store_f32
-#endif
 #if SS_LANES * (SS_DOUBLE + 1) == 16 || defined(__aarch64__)
 #define WIDEST 4  // 32 registers: 6 rows of 4 vectors, or 8 of fewer.
 #define ROWS_FOR(vectors) (vectors == 4 ? 6 : 8)
@@ -24,7 +17,6 @@
 #define ROWS 24
 #define COLUMNS 128
 #define TERMS 128
-#define UNROLL _Pragma("GCC unroll 8")
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 
 // Fetches `rows` rows of `bytes` bytes, a few cache lines at a time.
@@ -97,10 +89,33 @@ MULTIPLY(multiply_widest, WIDEST)
 // The vectors in the next panel, of `left` in all. A panel of one vector is slow, so none is left over.
 static i64 panel_width(i64 left) { return left == WIDEST + 1 ? WIDEST - 1 : LESSER(left, WIDEST); }
 
+// A panel of a transposed matrix, in squares of four by four. A small tile of rows would otherwise wait for this.
+typedef real quad __attribute__((vector_size(4 * sizeof(real)), aligned(sizeof(real))));
+static void pack_turned(real *packed, const real *b, i64 b_column, i64 terms, i64 columns) {
+    for (i64 column = 0; column < columns; column += 4) {
+        for (i64 term = 0; term < terms; term += 4) {
+            quad q[4];
+            UNROLL for (int j = 0; j < 4; j++) q[j] = *(const quad *)(b + (column + j) * b_column + term);
+            const quad even[2] = {{q[0][0], q[1][0], q[0][1], q[1][1]}, {q[2][0], q[3][0], q[2][1], q[3][1]}};
+            const quad odd[2] = {{q[0][2], q[1][2], q[0][3], q[1][3]}, {q[2][2], q[3][2], q[2][3], q[3][3]}};
+            real *const to = packed + term * columns + column;
+            *(quad *)to = (quad){even[0][0], even[0][1], even[1][0], even[1][1]};
+            *(quad *)(to + columns) = (quad){even[0][2], even[0][3], even[1][2], even[1][3]};
+            *(quad *)(to + 2 * columns) = (quad){odd[0][0], odd[0][1], odd[1][0], odd[1][1]};
+            *(quad *)(to + 3 * columns) = (quad){odd[0][2], odd[0][3], odd[1][2], odd[1][3]};
+        }
+    }
+}
+
 static void pack(vec *packed, const real *b, i64 b_term, i64 b_column, i64 terms, i64 columns) {
     for (i64 first = 0, vectors; first < columns; first += vectors * SS_LANES) {
         vectors = panel_width((columns - first + SS_LANES - 1) / SS_LANES);
-        const int is_plain = b_column == 1 && first + vectors * SS_LANES <= columns;
+        const int is_full = first + vectors * SS_LANES <= columns, is_plain = b_column == 1 && is_full;
+        if (!is_plain && is_full && b_term == 1 && terms % 4 == 0 && SS_LANES % 4 == 0) {
+            pack_turned((real *)packed, b + first * b_column, b_column, terms, vectors * SS_LANES);
+            packed += terms * vectors;
+            continue;
+        }
         for (i64 term = 0; is_plain && term < terms; term++) {
             UNROLL for (int j = 0; j < WIDEST; j++) if (j < vectors) *packed++ = SS_LOAD(b + term * b_term + first + j * SS_LANES, SS_LANES);
         }
@@ -115,7 +130,7 @@ static void pack(vec *packed, const real *b, i64 b_term, i64 b_column, i64 terms
     }
 }
 
-static void dense(i64 m, i64 n, i64 k, const real *a, i64 a_row, i64 a_term, const real *b, i64 b_term, i64 b_column, real *c, vec *packed) {
+static void dense(i64 m, i64 n, i64 k, const real *a, i64 a_row, i64 a_term, const real *b, i64 b_term, i64 b_column, real *c, i64 adds, vec *packed) {
     // In a sum over the table's rows, both operands are tall, and a shorter block keeps them in the nearest cache.
     const int both_tall = a_term != 1;
     const i64 block = both_tall ? TERMS / 2 : TERMS;
@@ -131,7 +146,7 @@ static void dense(i64 m, i64 n, i64 k, const real *a, i64 a_row, i64 a_term, con
                 ahead[1] = ahead_of(b + (term + terms) * b_term + column, later, columns, b_term, all);
             }
             for (i64 row = 0; row < m; row += ROWS) {
-                Panel p = {a + row * a_row + term * a_term, a_row, a_term, LESSER(m - row, ROWS), terms, packed, c + row * n + column, n, SS_LANES, term > 0};
+                Panel p = {a + row * a_row + term * a_term, a_row, a_term, LESSER(m - row, ROWS), terms, packed, c + row * n + column, n, SS_LANES, adds || term > 0};
                 if (!both_tall) {
                     ahead[0] = ahead_of(p.a + ROWS * a_row, column == 0 ? ROWS : 0, terms, a_row, turns);
                     ahead[1] = ahead_of(p.c + ROWS * n, term == 0 ? ROWS : 0, columns, n, turns);

@@ -22,8 +22,9 @@ pub(crate) struct Target {
     pub warp: usize,
     /// The unit in which memory is fetched: a cache line, or a sector.
     pub line_bytes: usize,
-    /// The nearest cache.
+    /// The nearest cache, and the next: a core's own, or a whole card's.
     pub l1_bytes: usize,
+    pub l2_bytes: usize,
     /// The registers that a thread can use and still leave the machine busy.
     pub registers: usize,
 }
@@ -35,12 +36,13 @@ impl Target {
         warp: 32,
         line_bytes: 32,
         l1_bytes: 32 << 10,
+        l2_bytes: 40 << 20,
         registers: 128,
     };
 
     pub const fn cpu(vector_bytes: usize) -> Self {
-        let registers = if vector_bytes == 64 { 32 } else { 16 };
-        Self { language: Language::C, vector_bytes, warp: 1, line_bytes: 64, l1_bytes: 32 << 10, registers }
+        let (registers, l2_bytes) = if vector_bytes == 64 { (32, 1 << 20) } else { (16, 512 << 10) };
+        Self { language: Language::C, vector_bytes, warp: 1, line_bytes: 64, l1_bytes: 32 << 10, l2_bytes, registers }
     }
 }
 
@@ -71,6 +73,8 @@ pub(crate) struct Fusion {
     pub members: usize,
     /// A reduction that is not along the frame's width is written out if it is no longer than this.
     pub written_out: usize,
+    /// Near an edge network, a row may be written out as this many views of the frame's width, or of one number.
+    pub views: usize,
     /// The widest accumulator in a kernel that also reduces across the width, and so must hold a whole head at once.
     pub held_width: usize,
     /// How many times a frame may repeat the work on a row.
@@ -79,6 +83,11 @@ pub(crate) struct Fusion {
     pub frames: usize,
     pub open_frames: usize,
     pub candidates: usize,
+    /// The work on edge networks that may be repeated to store less, in percent of that work done once.
+    pub repeated_percent: usize,
+    /// A table of edges this narrow is stored anyway, if that spares so many multiply-adds for each of its bytes.
+    pub narrow_bytes: usize,
+    pub narrow_cost: usize,
 }
 
 /// The shape of a kernel's loops. Of these, only `group` may change rounding.
@@ -127,6 +136,13 @@ pub(crate) struct Work {
     pub part_terms: usize,
     pub product_parts: usize,
     pub part_elements: usize,
+    /// The scratch memory of a wave of an edge network, and of a CPU's tile, each within a range of edges.
+    pub wave_bytes: usize,
+    pub wave_edges: [usize; 2],
+    pub tile_bytes: usize,
+    pub tile_edges: [usize; 2],
+    /// The runs of tiles in a wave that threads share out.
+    pub strands: usize,
 }
 
 impl Choices {
@@ -143,11 +159,15 @@ impl Choices {
             instructions: 256,
             members: 24,
             written_out: 16,
+            views: 32,
             held_width: 4096,
             repeats: 16,
             frames: 8,
             open_frames: 3,
             candidates: 48,
+            repeated_percent: 80,
+            narrow_bytes: 96,
+            narrow_cost: 64,
         };
         // A GPU's local arrays must be registers, so what it holds it unrolls. A CPU's may lie in its nearest cache.
         let held = if is_cpu { 64 } else { target.registers / 16 };
@@ -178,6 +198,11 @@ impl Choices {
             part_terms: 1024,
             product_parts: 64,
             part_elements: 1 << 22,
+            wave_bytes: if is_cpu { 8 * target.l2_bytes } else { target.l2_bytes },
+            wave_edges: if is_cpu { [1 << 12, 1 << 14] } else { [1 << 15, 1 << 18] },
+            tile_bytes: target.l2_bytes / 2,
+            tile_edges: [96, 768],
+            strands: 16,
         };
         Self { fusion, loops, work }
     }

@@ -1,15 +1,19 @@
 //! Turns a schedule into an artifact: generates its kernels, and puts buffers in the place of nodes.
 
 use super::traffic::Traffic;
-use super::{Action, Artifact, Code, ExchangeStep, GemmStep, KernelStep, Signature, Step, Table};
+use super::waves;
+use super::{
+    Action, Artifact, Code, ExchangeStep, GemmStep, KernelStep, ScatterStep, Signature, Step, Table, WavesStep,
+};
 use crate::codegen::{self, Source};
 use crate::ir::{Exchange, NodeId};
-use crate::schedule::{self, Buffer, BufferId, BufferKind, Exchanges, Gemm, Kernel, Schedule};
+use crate::schedule::{self, Buffer, BufferId, BufferKind, Exchanges, Gemm, Kernel, Scatter, Schedule, Waves};
 use crate::target::{Choices, Language, Target};
 
 pub(crate) fn from_schedule(schedule: &Schedule, signature: Signature, target: Target, choices: Choices) -> Artifact {
-    let mut builder = Builder { schedule, target, choices, kernels: Vec::new(), matmul: None };
-    let phases = schedule.phases.each_ref().map(|steps| steps.iter().map(|step| builder.step(step)).collect());
+    let mut builder = Builder { schedule, target, choices, kernels: Vec::new(), matmul: None, passes: 0 };
+    let mut phases = schedule.phases.each_ref().map(|steps| steps.iter().map(|step| builder.step(step)).collect());
+    waves::cut_alike(&mut phases, &target, &choices.work);
     let declared = &schedule.ir.declared;
     let constant = |(at, buffer): (usize, &Buffer)| {
         let BufferKind::Table(table) = buffer.kind else { return None };
@@ -23,6 +27,7 @@ pub(crate) fn from_schedule(schedule: &Schedule, signature: Signature, target: T
         choices,
         signature,
         kernels: builder.kernels,
+        optional: waves::optional(&phases, &schedule.buffers),
         phases,
         buffers: schedule.buffers.clone(),
         constants: schedule.buffers.iter().enumerate().filter_map(constant).collect(),
@@ -38,6 +43,7 @@ struct Builder<'a> {
     kernels: Vec<Code>,
     /// The one kernel that does all of a CPU's products, once there is a use for it.
     matmul: Option<usize>,
+    passes: usize,
 }
 
 impl Builder<'_> {
@@ -46,6 +52,8 @@ impl Builder<'_> {
             schedule::Step::Kernel(kernel) => Action::Kernel(self.kernel(kernel)),
             schedule::Step::Gemm(gemm) => Action::Gemm(self.gemm(gemm)),
             schedule::Step::Exchange(exchanges) => Action::Exchange(self.exchanges(exchanges)),
+            schedule::Step::Waves(waves) => Action::Waves(self.pass(waves)),
+            schedule::Step::Scatter(scatter) => Action::Scatter(self.scatter(scatter)),
         };
         let frames = [self.schedule.source(step), vec![self.schedule.title(step)]].concat();
         Step { action, frames, traffic: Traffic::of(&self.schedule.ir, step) }
@@ -64,6 +72,26 @@ impl Builder<'_> {
         }
         let (operands, result) = (operands.map(|node| self.schedule.buffer(node)), self.schedule.buffer(node));
         GemmStep { kernel: self.matmul, kind, dtype, map, operands, result, stack, widths }
+    }
+
+    fn pass(&mut self, Waves { network, steps, .. }: &Waves) -> WavesStep {
+        let steps: Vec<Step> = steps.iter().map(|step| self.step(step)).collect();
+        let scratch = waves::lay_out(&steps, &self.schedule.buffers);
+        self.passes += 1;
+        WavesStep {
+            number: self.passes,
+            by: network.by,
+            other: network.other,
+            style: Default::default(),
+            steps,
+            scratch,
+        }
+    }
+
+    fn scatter(&mut self, &Scatter { node, operand }: &Scatter) -> ScatterStep {
+        let (dtype, width) = (self.schedule.ir.declared.real, self.schedule.ir[node].ty.shape.size());
+        let kernel = self.add(codegen::scatter(dtype, &self.target));
+        ScatterStep { kernel, dtype, operand: self.schedule.buffer(operand), result: self.schedule.buffer(node), width }
     }
 
     fn exchanges(&self, exchanges: &Exchanges) -> Vec<ExchangeStep> {

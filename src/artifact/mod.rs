@@ -7,12 +7,17 @@ mod build;
 mod signature;
 mod step;
 mod traffic;
+mod waves;
 
 pub(crate) use build::from_schedule;
 pub(crate) use signature::{Output, Signature};
-pub(crate) use step::{Action, ExchangeStep, GemmStep, KernelStep, Step, Table};
+pub(crate) use step::{
+    Action, ExchangeStep, GemmStep, KernelStep, Optional, ScatterStep, Scratch, Step, Table, WavesStep,
+};
 
+use crate::base::Result;
 use crate::codegen::Source;
+use crate::graph::Binding;
 use crate::ir::{MapId, SetId};
 use crate::schedule::{Buffer, BufferId};
 use crate::target::{Choices, Target};
@@ -28,6 +33,8 @@ pub(crate) struct Artifact {
     /// The steps of each `Phase`.
     pub phases: [Vec<Step>; 3],
     pub buffers: Vec<Buffer>,
+    /// The tables that a budget is spent on, the best first.
+    pub optional: Vec<Optional>,
     /// The bytes of the buffers that hold constant tables.
     pub constants: Vec<(BufferId, Vec<u8>)>,
     /// The buffer of each of the signature's results.
@@ -57,5 +64,11 @@ impl Code {
 impl Artifact {
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.phases.iter().flatten()
+    }
+
+    /// The size of a buffer's whole table in one call.
+    pub fn bytes(&self, buffer: BufferId, binding: &Binding) -> Result<usize> {
+        let Buffer { set, row_bytes, .. } = self.buffers[buffer.index()];
+        Ok(binding.count(&self.signature.sets, set)?.saturating_mul(row_bytes))
     }
 }

@@ -21,6 +21,14 @@ impl Traffic {
                 bytes: ir[gemm.node].args.iter().copied().chain([gemm.node]).map(table).collect(),
                 flops: vec![(ir.sets().map(gemm.map).from, (2 * gemm.stack * gemm.widths[0] * gemm.widths[1]) as i64)],
             },
+            Step::Scatter(scatter) => {
+                Self { bytes: vec![table(scatter.operand), table(scatter.node)], flops: Vec::new() }
+            }
+            Step::Waves(waves) => {
+                let (bytes, flops): (Vec<_>, Vec<_>) =
+                    waves.steps.iter().map(|step| Self::of(ir, step)).map(|part| (part.bytes, part.flops)).unzip();
+                Self { bytes: bytes.concat(), flops: flops.concat() }
+            }
             Step::Exchange(exchanges) => {
                 let terms = |(kind, &node): (Exchange, &NodeId)| {
                     let [(after, bytes), (before, _)] = [node, ir[node].args[0]].map(table);

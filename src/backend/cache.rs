@@ -8,7 +8,7 @@
 
 use crate::base::files::{cache_folder, write_atomically};
 use crate::base::fork::Lock;
-use crate::base::{Error, Result};
+use crate::base::{Result, bytes_from_env};
 use sha2::{Digest, Sha256};
 use std::fs::File;
 use std::io::{Read, Write};
@@ -44,7 +44,8 @@ pub(super) fn read(entry: &Path) -> Option<Vec<u8>> {
 
 /// Adds what the compiler of `kind` has just made, if it can, and keeps that folder to its limit.
 pub(super) fn write(kind: &str, entry: &Path, content: &[u8]) -> Result<()> {
-    let (limit, bytes) = (limit()?, [content, &Sha256::digest(content)].concat());
+    let (limit, bytes) =
+        (bytes_from_env("SUNSTAR_CACHE_LIMIT")?.unwrap_or(DEFAULT_LIMIT), [content, &Sha256::digest(content)].concat());
     if entry.parent().is_some_and(|parent| std::fs::create_dir_all(parent).is_ok())
         && write_atomically(entry, |file| file.write_all(&bytes)).is_ok()
         && let Some(folder) = folder(kind)
@@ -59,22 +60,6 @@ pub(super) fn write(kind: &str, entry: &Path, content: &[u8]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// `SUNSTAR_CACHE_LIMIT`, in bytes.
-fn limit() -> Result<u64> {
-    let Some(text) = std::env::var_os("SUNSTAR_CACHE_LIMIT").filter(|text| !text.is_empty()) else {
-        return Ok(DEFAULT_LIMIT);
-    };
-    let bytes = |text: &str| {
-        let unit =
-            [('K', 10), ('M', 20), ('G', 30)].iter().find_map(|&(unit, shift)| Some((text.strip_suffix(unit)?, shift)));
-        let (number, shift) = unit.unwrap_or((text, 0));
-        number.parse::<u64>().ok()?.checked_mul(1 << shift)
-    };
-    text.to_str().and_then(bytes).ok_or_else(|| {
-        Error::input(format!("SUNSTAR_CACHE_LIMIT is {text:?}")).help("give a number of bytes, such as 500M or 2G")
-    })
 }
 
 /// The folder's size, from a file with a line for its last count and for each entry since. That spares listing the

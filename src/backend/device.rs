@@ -1,5 +1,6 @@
 //! What the runtime asks of a device, and what a device may ask of a program.
 
+use super::budget::Limits;
 use super::host;
 use super::loan::Loan;
 use super::memory::{Memory, Pool};
@@ -76,9 +77,10 @@ pub(crate) trait Source {
 pub(crate) trait Runnable: Send + Sync {
     fn signature(&self) -> &Signature;
 
-    /// Builds the adjacency and work lists that a call with this binding will need, on the device.
-    fn warm(&self, _: &Binding) -> Result<()> {
-        Ok(())
+    /// Does all that a call would but allocate its tables and run: builds the adjacency and work lists, on the device.
+    /// Gives the most bytes that the call would take at once, unless it is interpreted. It needs no leaves.
+    fn rehearse(&self, _: &Call) -> Result<Option<usize>> {
+        Ok(None)
     }
 
     /// Runs the main or the late phase, and returns that phase's results.
@@ -93,6 +95,7 @@ pub(crate) struct Call {
     pub leaves: Vec<Option<Memory>>,
     pub key: [u32; 2],
     pub loan: Loan,
+    pub limits: Limits,
     /// The buffers that outlive the main phase.
     pub buffers: Vec<Option<Memory>>,
 }

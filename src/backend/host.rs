@@ -18,6 +18,15 @@ impl Heap for HostHeap {
         true
     }
 
+    fn free_bytes(&self) -> usize {
+        free_memory_and_swap().0
+    }
+
+    fn overcommits_beyond(&self) -> Option<usize> {
+        let (memory, swap) = free_memory_and_swap();
+        (cfg!(target_os = "linux") && memory > 0).then_some(memory + swap)
+    }
+
     fn allocate(&self, bytes: usize) -> Result<(u64, Box<dyn Any + Send + Sync>)> {
         let refused = |cause: &dyn std::fmt::Display| {
             Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {} MiB: {cause}", bytes >> 20))
@@ -35,6 +44,14 @@ impl Heap for HostHeap {
         let _ = map.advise(memmap2::Advice::HugePage);
         Ok(((map.as_mut_ptr() as u64).next_multiple_of(HUGE_PAGE as u64), Box::new(map)))
     }
+}
+
+fn free_memory_and_swap() -> (usize, usize) {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    // A container's own count of free bytes leaves out its cached files, which it would give up.
+    let in_container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
+    (system.available_memory().min(in_container) as usize, system.free_swap() as usize)
 }
 
 pub(super) fn filled(pool: &Arc<Pool>, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Memory> {

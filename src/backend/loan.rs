@@ -70,6 +70,10 @@ impl Loan {
         Self { threads: Some(threads), ..self }
     }
 
+    pub(super) fn has_allocator(&self) -> bool {
+        self.allocator.is_some()
+    }
+
     /// The same, but for the memory: for what outlives the call.
     pub(super) fn without_allocator(&self) -> Self {
         Self { allocator: None, ..self.clone() }

@@ -1,6 +1,6 @@
 //! A device's memory, and the pool that lets each step reuse the last one's.
 
-use crate::base::fork::Lock;
+use crate::base::fork::{Lock, Once};
 use crate::base::{Error, ErrorKind, Result};
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -9,10 +9,21 @@ use std::sync::Arc;
 /// Free blocks are given back when the pool holds this much more than was ever in use at once.
 const SPARE_SHARE: usize = 2;
 const SPARE_BYTES: usize = 8 << 20;
+/// Asking the system what is left takes longer than a small call, so a pool may grow by this much unasked.
+const UNASKED_BYTES: usize = 64 << 20;
+const LARGEST_BYTES: usize = isize::MAX as usize / 4;
 
 /// Where a pool gets its blocks.
 pub(super) trait Heap: Send + Sync {
     fn is_host(&self) -> bool;
+
+    /// The bytes that could be had now, or 0 if that is not known.
+    fn free_bytes(&self) -> usize;
+
+    /// The bytes that are really left, if it would grant more and end the process once they are used.
+    fn overcommits_beyond(&self) -> Option<usize> {
+        None
+    }
 
     /// A block's address, aligned as [`Pool::alignment`] says, and what frees it when dropped. Host blocks are initialised.
     fn allocate(&self, bytes: usize) -> Result<(u64, Box<dyn Any + Send + Sync>)>;
@@ -28,6 +39,7 @@ struct Block {
 pub(crate) struct Pool {
     heap: Box<dyn Heap>,
     state: Lock<PoolState>,
+    free_at_first: Once<usize>,
 }
 
 #[derive(Default)]
@@ -64,7 +76,7 @@ enum Owner {
 
 impl Pool {
     pub(super) fn new(heap: impl Heap + 'static) -> Arc<Self> {
-        Arc::new(Self { heap: Box::new(heap), state: Lock::default() })
+        Arc::new(Self { heap: Box::new(heap), state: Lock::default(), free_at_first: Once::new() })
     }
 
     pub fn is_host(&self) -> bool {
@@ -74,6 +86,31 @@ impl Pool {
     /// What each block's address is a multiple of.
     pub(super) fn alignment(&self) -> usize {
         if self.is_host() { 64 } else { 256 }
+    }
+
+    /// The bytes that were free when this was first asked. So a step's choices, and its addresses, repeat.
+    pub(super) fn free_at_first(&self) -> usize {
+        *self.free_at_first.get_or_init(|| self.heap.free_bytes())
+    }
+
+    /// There are sixteen sizes to each doubling, so that batches of nearly the same size share blocks.
+    pub(super) fn block_size(bytes: usize) -> usize {
+        let bytes = bytes.clamp(1, LARGEST_BYTES);
+        bytes.next_multiple_of((bytes.next_power_of_two() / 32).max(256))
+    }
+
+    /// Refuses so many more bytes, if the system would grant them and could not keep its word.
+    pub(super) fn check_room(&self, bytes: usize) -> Result<()> {
+        let idle = {
+            let state = self.state.lock();
+            state.held.saturating_sub(state.in_use)
+        };
+        let left = (bytes > idle + UNASKED_BYTES).then(|| self.heap.overcommits_beyond()).flatten();
+        match left.map(|left| left + idle).filter(|&left| left < bytes) {
+            Some(left) => Err(Error::new(ErrorKind::OutOfMemory, format!("only {} MiB are free", left >> 20))
+                .help("use a smaller graph or model, or train in mini-batches")),
+            None => Ok(()),
+        }
     }
 
     /// The most bytes in use at once, and how many blocks have been asked of the device.
@@ -91,12 +128,10 @@ impl Pool {
     }
 
     pub(super) fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Memory> {
-        if bytes > isize::MAX as usize / 4 {
+        if bytes > LARGEST_BYTES {
             return Err(Error::new(ErrorKind::OutOfMemory, format!("no device has room for {bytes} bytes")));
         }
-        // Sixteen sizes to each doubling, so that batches of nearly the same size share blocks.
-        let size = bytes.max(1).next_multiple_of((bytes.next_power_of_two() / 32).max(256));
-        let mut state = self.state.lock();
+        let (size, mut state) = (Self::block_size(bytes), self.state.lock());
         let fitting = state.free.range((size, 0)..=(size + size / 4, u64::MAX)).next().map(|(key, _)| *key);
         let block = match fitting.and_then(|key| state.free.remove(&key)) {
             Some((block, _)) => block,

@@ -6,6 +6,7 @@
 //! when they were built, so no safe call can make it leave them.
 
 mod ahead;
+mod budget;
 mod cache;
 pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
@@ -25,10 +26,12 @@ mod reference;
 mod resolve;
 #[cfg(feature = "testing")]
 mod rounding;
+mod waves;
 
 pub use loan::{Block, Loan, Threads};
 
 pub(crate) use ahead::compile_ahead;
+pub(crate) use budget::Limits;
 #[cfg(not(feature = "cuda"))]
 pub(crate) use device::built_without_cuda;
 pub(crate) use device::{Backend, Call, Runnable, Source};

@@ -1,6 +1,7 @@
 //! Errors, shapes, element types and the hash: what every other folder builds on.
 
 mod dtype;
+mod env;
 mod error;
 pub(crate) mod files;
 pub(crate) mod fork;
@@ -17,6 +18,7 @@ pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use init::Init;
 
+pub(crate) use env::bytes_from_env;
 pub(crate) use error::nearest;
 pub(crate) use line::Line;
 pub(crate) use recent::Recent;

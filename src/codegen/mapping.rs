@@ -20,6 +20,8 @@ pub(super) struct Layout {
     pub holds_loads: bool,
     /// Whether a narrow value has lanes to spare for other edges or rows.
     pub has_idle_lanes: bool,
+    /// Whether `EDGE` is an edge's place among all the sorted ones, and not only in its own list.
+    pub counts_all_edges: bool,
 }
 
 pub(super) trait Mapping {

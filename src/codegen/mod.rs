@@ -90,10 +90,29 @@ pub(crate) fn describe(ir: &Ir, kernel: &Kernel, target: &Target, choices: &Choi
     }
 }
 
+/// The kernel that adds a wave's rows to their targets'.
+pub(crate) fn scatter(real: DType, target: &Target) -> Source {
+    let text = match target.language {
+        Language::C => by_hand(real, target) + include_str!("../../kernels/scatter.c"),
+        Language::Cuda => {
+            let real = if real == DType::F64 { "double" } else { "float" };
+            format!("typedef {real} real;\n{}", include_str!("../../kernels/scatter.cu"))
+        }
+    };
+    Source { text, calls_library: false }
+}
+
 /// The one kernel that does all of a CPU's matrix products of `real`s. It has the same entry point as the others.
 pub(crate) fn gemm(real: DType, target: &Target) -> Source {
-    let text = prelude::c(real, target.vector_bytes / real.size(), 1)
-        + include_str!("../../kernels/gemm_dense.h")
-        + include_str!("../../kernels/gemm.c");
+    let text =
+        by_hand(real, target) + include_str!("../../kernels/gemm_dense.h") + include_str!("../../kernels/gemm.c");
     Source { text, calls_library: false }
+}
+
+/// The start of a CPU's kernel that is written by hand, on the widest vectors.
+fn by_hand(real: DType, target: &Target) -> String {
+    let name = if real == DType::F64 { "f64" } else { "f32" };
+    prelude::c(real, target.vector_bytes / real.size(), 1)
+        + &format!("#define SS_LOAD ss_load_{name}\n#define SS_STORE ss_store_{name}\n")
+        + "#define UNROLL _Pragma(\"GCC unroll 8\")\n"
 }

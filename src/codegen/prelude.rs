@@ -33,7 +33,9 @@ pub(super) fn from_library(callee: Callee, language: Language) -> Option<String>
     use Unary::*;
     match callee {
         Callee::Unary(Neg | Abs | Sign | Relu | Sigmoid | Softplus) => None,
-        Callee::Unary(Floor | Sqrt | Exp | Expm1 | Ln | Ln1p | Tanh | Erf) if language == Language::C => None,
+        Callee::Unary(Floor | Sqrt | Exp | Expm1 | Ln | Ln1p | Tanh | Erf | Sin | Cos) if language == Language::C => {
+            None
+        }
         Callee::Unary(f) => Some(format!("SS_LIBRARY_UNARY({})\n", f.name())),
         Callee::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div | Binary::Max | Binary::Min) => None,
         Callee::Binary(f) => (!f.is_comparison()).then(|| format!("SS_LIBRARY_BINARY({})\n", f.name())),
@@ -44,5 +46,5 @@ pub(super) fn from_library(callee: Callee, language: Language) -> Option<String>
 /// Whether a CPU's function may call the maths library. Linking that is a good part of a small kernel's build.
 pub(super) fn calls_library(callee: Callee, real: DType) -> bool {
     from_library(callee, Language::C).is_some()
-        || matches!(callee, Callee::Unary(f) if real == DType::F64 || matches!(f, Unary::Floor | Unary::Sqrt))
+        || matches!(callee, Callee::Unary(f) if real == DType::F64 || matches!(f, Unary::Floor | Unary::Sqrt | Unary::Sin | Unary::Cos))
 }

@@ -1,6 +1,7 @@
 //! A function from the rows of one set to the rows of another, and what kernels derive from it.
 
 use super::memo::Memo;
+use super::waves::{Reversed, WaveStyle, Waves};
 use super::{Indices, NONE, WorkList, WorkStyle};
 use crate::base::fork::{Lock, Once};
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub(crate) struct IndexMap {
     inverse: Once<Arc<IndexMap>>,
     sorting: Once<[Arc<IndexMap>; 2]>,
     work: Lock<Vec<(WorkStyle, Arc<WorkList>)>>,
+    waves: Lock<Vec<Arc<Waves>>>,
     columns: Memo<Self, Indices>,
     compositions: Memo<Self, Self>,
     pairs: Memo<Self, Pairs>,
@@ -67,6 +69,7 @@ impl IndexMap {
             inverse: Once::new(),
             sorting: Once::new(),
             work: Lock::default(),
+            waves: Lock::default(),
             columns: Memo::default(),
             compositions: Memo::default(),
             pairs: Memo::default(),
@@ -170,13 +173,28 @@ impl IndexMap {
         })
     }
 
+    pub fn waves(&self, style: WaveStyle) -> Arc<Waves> {
+        let mut all = self.waves.lock();
+        if let Some(known) = all.iter().find(|known| known.style == style) {
+            return known.clone();
+        }
+        let waves = Arc::new(Waves::new(self.offsets(), style));
+        all.push(waves.clone());
+        waves
+    }
+
+    /// The rows of each of this map's waves, grouped by their targets under `other`.
+    pub fn reversed(&self, waves: &Waves, other: &Arc<Self>) -> Arc<Reversed> {
+        waves.reversed(&self.column(other), other.bound)
+    }
+
     /// The work of one sweep over this map's groups.
     pub fn work(&self, style: WorkStyle) -> Arc<WorkList> {
         let mut lists = self.work.lock();
         if let Some((_, list)) = lists.iter().find(|(known, _)| *known == style) {
             return list.clone();
         }
-        let list = Arc::new(WorkList::new(self.offsets(), style));
+        let list = Arc::new(WorkList::new(self.offsets(), 0..self.bound as u32, style));
         lists.push((style, list.clone()));
         list
     }

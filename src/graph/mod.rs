@@ -15,6 +15,7 @@ mod memo;
 mod neighbors;
 mod sample;
 mod share;
+mod waves;
 mod work;
 
 pub use batch::Batch;
@@ -27,6 +28,7 @@ pub(crate) use binding::Binding;
 pub(crate) use halo::{Halo, Transfer};
 pub(crate) use index_map::IndexMap;
 pub(crate) use indices::{Indices, NONE};
+pub(crate) use waves::{Reversed, Wave, WaveStyle, Waves};
 pub(crate) use work::{WorkList, WorkOrder, WorkStyle};
 
 use crate::base::fork::Once;

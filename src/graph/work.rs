@@ -49,11 +49,11 @@ impl WorkList {
     /// The items whose pieces take turns, and so fill a cache line.
     pub const INTERLEAVED: usize = 8;
 
-    pub fn new(offsets: &[u32], style: WorkStyle) -> Self {
+    pub fn new(offsets: &[u32], targets: std::ops::Range<u32>, style: WorkStyle) -> Self {
         let mut list = Self { levels: Vec::new(), slots: 0, starts: Vec::new(), arranged: Memo::default() };
         let (mut items, mut hubs) = (Vec::new(), Vec::new());
         let mut run = 0;
-        for (target, span) in (0u32..).zip(offsets.windows(2)) {
+        for (target, span) in targets.clone().zip(offsets[targets.start as usize..].windows(2)) {
             let (begin, end) = (span[0], span[1]);
             if end - begin > style.part {
                 hubs.push(list.cut([target, begin, end], style.part, &mut items));
@@ -100,7 +100,7 @@ impl WorkList {
             return sorted;
         }
         self.arranged.get(&sorted, || {
-            let mut pieces = Vec::with_capacity(sorted.len() / Self::PIECE + self.starts.len());
+            let mut pieces = Vec::with_capacity(self.starts.len());
             for (&[_, begin, end, _], &start) in self.levels[0].as_chunks().0.iter().zip(&self.starts) {
                 let own = sorted[start as usize..][..(end - begin) as usize].chunks(Self::PIECE);
                 for (at, piece) in (begin as usize..).step_by(Self::INTERLEAVED).zip(own) {

@@ -8,6 +8,7 @@
 //! but one that is renamed needs `#[serde(rename)]`; the kept file of `tests/suite/saved_programs.rs` pins them.
 
 mod ids;
+mod networks;
 mod op;
 mod precision;
 mod print;

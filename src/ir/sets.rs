@@ -286,6 +286,12 @@ impl Sets {
         matches!(self.map(map).kind, MapKind::All(_) | MapKind::Key(_))
     }
 
+    /// Whether `map` gives each row its place when all are sorted by their targets under `by`.
+    pub fn is_position(&self, map: MapId, by: MapId) -> bool {
+        let MapKind::Inverse(back) = self.map(map).kind else { return false };
+        matches!(self.map(back).kind, MapKind::Unsort(sorted) if *self.set(sorted) == SetKind::Sorted(by))
+    }
+
     /// These maps, and all that they are made from.
     pub fn with_parts(&self, maps: impl IntoIterator<Item = MapId>) -> BTreeSet<MapId> {
         use MapKind::*;

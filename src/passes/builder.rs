@@ -88,6 +88,12 @@ impl Builder {
         })
     }
 
+    /// A node of this operand's type that is shared with no other.
+    pub fn intern_apart(&mut self, op: Op, x: NodeId) -> NodeId {
+        self.active.push(self.is_active(x));
+        self.ir.push(Node { op, args: [x][..].into(), ty: self[x].ty, origin: self[x].origin })
+    }
+
     /// Whether some gradient may flow into this node.
     pub fn is_active(&self, node: NodeId) -> bool {
         self.active[node.index()]

@@ -76,7 +76,7 @@ fn has_matmul(b: &Builder, e: NodeId, depth: u32) -> bool {
 }
 
 /// The term and weight of a product or quotient whose weight is constant along the last axis.
-fn weighted(b: &Builder, e: NodeId) -> Option<(NodeId, (Binary, NodeId))> {
+pub(super) fn weighted(b: &Builder, e: NodeId) -> Option<(NodeId, (Binary, NodeId))> {
     let Op::Binary(f @ (Binary::Mul | Binary::Div)) = b[e].op else { return None };
     let (left, right) = (b[e].args[0], b[e].args[1]);
     let fits = |term: NodeId, weight: NodeId| b[term].ty == b[e].ty && b.shape(weight).last() == 1;

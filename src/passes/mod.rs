@@ -15,10 +15,12 @@ mod cotangent;
 mod derivatives;
 mod distribute;
 mod factor;
+mod heads;
 mod hoist;
 mod legalize;
 mod linear;
 mod mask;
+mod networks;
 mod product;
 mod rebuild;
 mod reorder;
@@ -26,6 +28,7 @@ mod rules;
 mod softmax;
 
 pub(crate) use distribute::distribute;
+pub(crate) use networks::prepare_networks;
 pub(crate) use rebuild::Goal;
 pub(crate) use rules::Rewrites;
 

@@ -1,7 +1,7 @@
 //! The rewrites, their order, and sets of them.
 
 use super::builder::Rule;
-use super::{algebra, broadcast, factor, hoist, linear};
+use super::{algebra, broadcast, factor, heads, hoist, linear};
 
 /// A rewrite that can be turned off without changing any answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,12 +15,13 @@ pub(super) enum Rewrite {
 }
 
 /// The rules, in the order in which they are tried on each new node.
-const RULES: [(Rewrite, Rule); 5] = [
+const RULES: [(Rewrite, Rule); 6] = [
     (Rewrite::Algebra, algebra::simplify),
     (Rewrite::Broadcast, broadcast::sink),
     (Rewrite::Hoist, hoist::hoist),
     // A matmul leaves a weighted sum before the softmax's total does, so that it does not come between the two.
     (Rewrite::Linear, linear::commute),
+    (Rewrite::Linear, heads::commute),
     (Rewrite::Factor, factor::factor),
 ];
 

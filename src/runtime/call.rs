@@ -37,15 +37,15 @@ pub(super) fn gather(
         };
         leaves[id.index()] = Some(tensor.memory().clone());
     }
-    Ok(Call { binding: complete(signature, binding, inputs)?, leaves, loan: inputs.loan.clone(), ..Call::default() })
+    Ok(Call { leaves, ..without_leaves(signature, binding, inputs)? })
 }
 
 /// Adds the ids that serve as maps, and checks that each graph and count that is needed is known.
-pub(super) fn complete(signature: &Signature, mut binding: Binding, inputs: &Inputs) -> Result<Binding> {
+pub(super) fn without_leaves(signature: &Signature, mut binding: Binding, inputs: &Inputs) -> Result<Call> {
     for &(leaf, bound) in &signature.needed_ids {
         binding.ids.push((leaf, inputs.require(&signature.leaf(leaf).name)?.as_map(bound)?));
     }
     signature.needed_graphs.iter().try_for_each(|&edges| binding.graph(&signature.sets, edges).map(drop))?;
     signature.needed_counts.iter().try_for_each(|&set| binding.count(&signature.sets, set).map(drop))?;
-    Ok(binding)
+    Ok(Call { binding, loan: inputs.loan.clone(), limits: inputs.limits, ..Call::default() })
 }

@@ -1,7 +1,7 @@
 //! The graphs and tensors of one call, and the checks that they pass before any kernel runs.
 
 use super::{Device, Tensor};
-use crate::backend::Loan;
+use crate::backend::{Limits, Loan};
 use crate::base::{DType, Error, Result, nearest};
 use crate::graph::{Binding, Graph, check_count};
 use crate::ir::{Declarations, Leaf, LeafId, Role, SetId, SetKind};
@@ -27,6 +27,7 @@ pub struct Inputs {
     pub(super) graphs: BTreeMap<String, Graph>,
     tensors: BTreeMap<String, Tensor>,
     pub(super) loan: Loan,
+    pub(super) limits: Limits,
 }
 
 impl Inputs {
@@ -52,6 +53,24 @@ impl Inputs {
     #[doc(hidden)]
     pub fn lend(self, loan: Loan) -> Self {
         Self { loan, ..self }
+    }
+
+    /// Lets a call's own tables take up to this many bytes. It stores as much of an edge network as then fits, and
+    /// computes the rest again. What it cannot do without, it takes anyway, so with 0 it stores the least. The results
+    /// have the same bits under any budget.
+    ///
+    /// Otherwise `SUNSTAR_MEMORY` says, as in `2G`, or else the budget is half of the memory that was free at first.
+    pub fn memory_budget(mut self, bytes: usize) -> Self {
+        self.limits.budget = Some(bytes);
+        self
+    }
+
+    /// Cuts edge networks into waves of so many edges.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn waves_of(mut self, edges: u32) -> Self {
+        self.limits.waves = Some(edges);
+        self
     }
 
     pub(super) fn require(&self, name: &str) -> Result<&Tensor> {

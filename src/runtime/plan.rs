@@ -4,7 +4,7 @@ use super::device::Device;
 use super::inputs::Inputs;
 use super::request::Request;
 use crate::backend::cpu::Processor;
-use crate::base::Result;
+use crate::base::{Error, Result};
 use crate::codegen;
 use crate::ir::NodeId;
 use crate::schedule::{Schedule, Step};
@@ -19,6 +19,7 @@ use std::sync::Arc;
 /// |---|---|
 /// | `sweep 8x16`, `rows`, `total`, `shared` | A loop over each vertex's edges, with rows of 8 heads by 16; work on each row; a reduction over a whole table; work on shared values |
 /// | `matmul`, `outer` | A table times a matrix, and that matrix's gradient |
+/// | `waves of`, `scatter` | A pass over an edge network, whose steps take a few edges at a time; and its sum by the edges' other end |
 /// | `V:`, `E:`, `P:` | An operator on vertices, on edges, or on shared values such as parameters |
 /// | `S`, `D`, `A:` | A read from an edge's source or destination, and a reduction over edges |
 /// | `keep`, `shift` | Dropout's draw, and the number that a softmax subtracts from its scores |
@@ -71,7 +72,16 @@ impl Plan {
     ///
     /// A call does this itself, once a graph. A loader calls it ahead, while the device works on the last batch.
     pub fn prepare(&self, device: &Device, inputs: &Inputs) -> Result<()> {
-        self.request.warm(device, inputs)
+        self.request.rehearse(device, inputs).map(drop)
+    }
+
+    /// The most bytes that a call with these inputs will take at once on a device, under their
+    /// [budget](Inputs::memory_budget). That includes its results, and a step's new state. The inputs, their graphs'
+    /// sorted lists and the old state come on top. This compiles and [prepares](Self::prepare), and runs nothing.
+    pub fn peak_bytes(&self, device: &Device, inputs: &Inputs) -> Result<usize> {
+        self.request
+            .rehearse(device, inputs)?
+            .ok_or_else(|| Error::input("the reference device does not plan its memory"))
     }
 
     /// The number of generated kernels, sweeps included.
@@ -82,10 +92,10 @@ impl Plan {
     /// The number of passes over edges in one call, not counting those that are made once a graph.
     pub fn sweep_count(&self) -> usize {
         let is_sweep = |step: &&Step| matches!(step, Step::Kernel(kernel) if kernel.walks_groups(&self.schedule.ir));
-        self.schedule.phases[1..].iter().flatten().filter(is_sweep).count()
+        self.schedule.phases[1..].iter().flatten().flat_map(Step::parts).filter(is_sweep).count()
     }
 
-    /// The bytes of intermediate values that are written for each edge.
+    /// The bytes of intermediate values that are stored for each edge, under a budget of 0.
     pub fn bytes_per_edge(&self) -> usize {
         self.schedule.bytes_per_edge()
     }
@@ -155,7 +165,8 @@ impl fmt::Display for Plan {
                 targets.iter().map(on).collect::<Vec<_>>().join("; ")
             })
         };
-        let (kernels, matmuls) = (self.kernel_count(), self.schedule.steps().count() - self.kernel_count());
+        let (kernels, matmuls) =
+            (self.kernel_count(), self.schedule.steps().filter(|step| matches!(step, Step::Gemm(_))).count());
         writeln!(
             f,
             "{kernels} kernels ({} sweeps) and {matmuls} matmuls; {} bytes stored an edge",

@@ -68,8 +68,8 @@ impl Runnable for InStep {
         self.0.signature()
     }
 
-    fn warm(&self, binding: &Binding) -> Result<()> {
-        self.0.warm(binding)
+    fn rehearse(&self, call: &Call) -> Result<Option<usize>> {
+        self.0.rehearse(call)
     }
 
     fn run(&self, phase: Phase, call: &mut Call) -> Result<Vec<Memory>> {

@@ -89,10 +89,10 @@ impl Request {
         inputs.reported(begin())
     }
 
-    /// Does ahead what a call would, as far as that needs no state and no other rank.
-    pub fn warm(&self, device: &Device, inputs: &Inputs) -> Result<()> {
+    /// Does ahead what a call would, as far as that needs no state and no other rank, and gives its peak bytes.
+    pub fn rehearse(&self, device: &Device, inputs: &Inputs) -> Result<Option<usize>> {
         let (binding, runnable) = self.bind(device, inputs)?;
-        runnable.warm(&call::complete(runnable.signature(), binding, inputs)?)
+        runnable.rehearse(&call::without_leaves(runnable.signature(), binding, inputs)?)
     }
 
     pub fn compile(&self, device: &Device) -> Result<()> {

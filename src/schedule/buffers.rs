@@ -27,6 +27,8 @@ pub(crate) enum BufferKind {
     LiveOut(Phase),
     /// Free again when this phase ends.
     Temporary(Phase),
+    /// A table of an edge network, of which there is only a wave at a time unless the budget has room for it.
+    Scratch,
 }
 
 pub(super) fn plan(ir: &Ir, phases: &[Vec<Step>; 3], results: &[NodeId]) -> (Vec<Buffer>, FxHashMap<NodeId, BufferId>) {
@@ -39,6 +41,24 @@ pub(super) fn plan(ir: &Ir, phases: &[Vec<Step>; 3], results: &[NodeId]) -> (Vec
         planner.plan_phase(phase, steps, &needed_from(phase as usize + 1).collect());
     }
     (planner.buffers, planner.buffer_of)
+}
+
+pub(super) fn add_scratch(
+    ir: &Ir,
+    phases: &[Vec<Step>; 3],
+    buffers: &mut Vec<Buffer>,
+    buffer_of: &mut FxHashMap<NodeId, BufferId>,
+) {
+    for step in phases.iter().flatten() {
+        let Step::Waves(waves) = step else { continue };
+        for &node in &waves.scratch {
+            buffer_of.entry(node).or_insert_with(|| {
+                let row_bytes = ir[node].ty.shape.size() * ir.storage(node).size();
+                buffers.push(Buffer { kind: BufferKind::Scratch, set: ir[node].ty.set, row_bytes });
+                BufferId::new(buffers.len() - 1)
+            });
+        }
+    }
 }
 
 struct Planner<'a> {

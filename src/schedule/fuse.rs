@@ -5,14 +5,14 @@ use super::group::Group;
 use super::kernel::{Instr, Kernel};
 use super::queue::Queue;
 use super::roots::Roots;
-use super::step::{Exchanges, Gemm, Step};
+use super::step::{Exchanges, Gemm, Scatter, Step};
 use super::tasks::Task;
 use crate::ir::{Ir, NodeId};
 use rustc_hash::FxHashSet;
 
-pub(super) fn fuse(ir: &Ir, roots: &Roots, tasks: &[Task], results: &[NodeId]) -> [Vec<Step>; 3] {
+/// The roots in `kept` reach memory even if none of these tasks reads them there.
+pub(super) fn fuse(ir: &Ir, roots: &Roots, tasks: &[Task], kept: &FxHashSet<NodeId>) -> [Vec<Step>; 3] {
     let mut queue = Queue::new(ir, tasks, roots.choices.candidates);
-    let results: FxHashSet<NodeId> = results.iter().copied().collect();
     let mut phases: [Vec<Step>; 3] = Default::default();
     while let Some(seed) = queue.next_seed() {
         let (phase, root) = (tasks[seed].phase, tasks[seed].output.root);
@@ -23,10 +23,13 @@ pub(super) fn fuse(ir: &Ir, roots: &Roots, tasks: &[Task], results: &[NodeId]) -
         } else if let Some(gemm) = Gemm::of(ir, root) {
             queue.take(seed);
             Step::Gemm(gemm)
+        } else if let Some(scatter) = Scatter::of(ir, roots, root) {
+            queue.take(seed);
+            Step::Scatter(scatter)
         } else {
             let (members, mut kernel) = Group::grow(ir, roots, tasks, &mut queue, seed).finish();
             let is_needed_outside = |root: NodeId| {
-                results.contains(&root) || queue.readers(root).iter().any(|reader| !members.contains(reader))
+                kept.contains(&root) || queue.readers(root).iter().any(|reader| !members.contains(reader))
             };
             kernel.stores.retain(|(place, _)| is_needed_outside(place.node));
             Step::Kernel(without_dead_loads(kernel))

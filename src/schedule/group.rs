@@ -34,7 +34,7 @@ pub(super) struct Group<'a> {
 impl<'a> Group<'a> {
     /// Takes `seed` from the queue, and all the tasks that join it.
     pub fn grow(ir: &'a Ir, roots: &'a Roots, tasks: &'a [Task], queue: &mut Queue<'_>, seed: usize) -> Self {
-        let (phase, domain) = (tasks[seed].phase, tasks[seed].output.domain(ir));
+        let (phase, domain) = (tasks[seed].phase, tasks[seed].domain);
         let (members, lowerings, candidates) = Default::default();
         let mut group = Self { ir, roots, tasks, phase, domain, members, lowerings, candidates };
         group.add(queue, seed, domain, group.lowerings_with(seed, domain));
@@ -70,7 +70,7 @@ impl<'a> Group<'a> {
     }
 
     fn consider(&mut self, id: usize) {
-        let work = match self.tasks[id].output.domain(self.ir) {
+        let work = match self.tasks[id].domain {
             Domain::Rows(_) => Work::Rows,
             sweep if sweep.set(self.ir) == SetId::SHARED => Work::Total,
             Domain::Sweep(_) => Work::Sweep,
@@ -84,7 +84,7 @@ impl<'a> Group<'a> {
         if task.phase != self.phase || !task.is_fusable() || self.members.contains(&id) {
             return None;
         }
-        match (self.domain, task.output.domain(self.ir)) {
+        match (self.domain, task.domain) {
             (ours, theirs) if ours == theirs => Some(ours),
             (Domain::Rows(set), sweep @ Domain::Sweep(map)) | (sweep @ Domain::Sweep(map), Domain::Rows(set)) => {
                 let map = self.ir.sets().map(map);
@@ -95,10 +95,12 @@ impl<'a> Group<'a> {
         }
     }
 
-    /// One kernel may compute somewhat more than two, since it spares a launch and a pass over memory.
+    /// One kernel may compute somewhat more than two, since it spares a launch and a pass over memory. An edge network's
+    /// tables are in the cache, so it spares less.
     fn is_worth_fusing(&self, id: usize, fused: &Lowering<'_>) -> bool {
         let apart = self.lowerings[0].cost() + self.tasks[id].cost;
-        fused.cost() <= apart + apart / 2 + 8
+        let is_in_waves = self.roots.networks.iter().any(|network| self.domain == Domain::Sweep(network.by));
+        fused.cost() <= apart + apart / if is_in_waves { 16 } else { 2 } + 8
     }
 
     /// The best kernels for the members and one more task, the cheapest first.
@@ -119,8 +121,11 @@ impl<'a> Group<'a> {
     fn frames_with(&self, task: &Task) -> Vec<Frame> {
         let ours: Vec<Frame> = self.lowerings.iter().map(|lowering| lowering.kernel.frame()).collect();
         let theirs = task.frames.iter().filter(|frame| !ours.contains(frame));
-        let size = self.ir[task.output.value()].ty.shape.size();
-        let covers = |&Frame { heads, width }: &Frame| [1, heads, width, heads * width].contains(&size);
+        // A row is written out only in a frame of its own.
+        let suits = |task: &Task, frame: &Frame| {
+            task.frames.contains(frame) || !frame.covers(self.ir[task.output.value()].ty.shape.size(), 1).is_empty()
+        };
+        let covers = |frame: &Frame| suits(task, frame) && self.members.iter().all(|&id| suits(&self.tasks[id], frame));
         ours.iter().chain(theirs).copied().filter(covers).collect()
     }
 

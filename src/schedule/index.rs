@@ -67,21 +67,29 @@ pub(crate) struct Indexing {
     pub digits: Vec<Vec<Digit>>,
 }
 
-impl Indexing {
-    /// The ways in which the frame covers a row of `size` elements, each just once.
-    pub(super) fn views(&self, size: usize) -> Vec<Index> {
-        let Frame { heads, width } = self.frame;
+impl Frame {
+    /// The ways in which it covers a row of `size` elements, each element just once. A way is one view, or with a single
+    /// head up to `most` views side by side. Those are written out, so a concatenation or a slice among them costs nothing.
+    pub(super) fn covers(self, size: usize, most: usize) -> Vec<Vec<Index>> {
+        let Self { heads, width } = self;
         let ways = [(1, 0, 0), (heads, 1, 0), (width, 0, 1), (heads * width, width, 1)];
         let view = |(_, per_head, per_lane)| Index {
             per_head: if heads > 1 { per_head } else { 0 },
             per_lane: if width > 1 { per_lane } else { 0 },
             ..Index::default()
         };
-        let mut views: Vec<Index> = ways.into_iter().filter(|way| way.0 == size).map(view).collect();
-        views.dedup();
-        views
+        let mut covers: Vec<_> = ways.into_iter().filter(|way| way.0 == size).map(|way| vec![view(way)]).collect();
+        covers.dedup();
+        if covers.is_empty() && heads == 1 {
+            let step = if size.is_multiple_of(width) { width } else { 1 };
+            let view = |offset| Index { offset, per_lane: usize::from(step > 1), ..Index::default() };
+            covers.extend((size / step <= most).then(|| (0..size).step_by(step).map(view).collect()));
+        }
+        covers
     }
+}
 
+impl Indexing {
     pub fn class(&self, index: Index) -> Class {
         let own = Class { per_head: index.per_head > 0, wide: index.per_lane > 0 };
         index.digits.map_or(own, |digits| own.join(self.class(self.digits[digits][0].of)))

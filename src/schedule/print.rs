@@ -1,6 +1,6 @@
 //! A schedule as text: what each step fuses, and what it stores and why.
 
-use super::{Domain, GemmKind, Kernel, Schedule, Step};
+use super::{Domain, GemmKind, Kernel, Schedule, Step, Waves};
 use crate::ir::{NodeId, Op, SetId};
 use std::collections::BTreeSet;
 use std::fmt::Write;
@@ -8,24 +8,47 @@ use std::fmt::Write;
 impl Schedule {
     /// The plan. `launch` says how a kernel is run on each target.
     pub fn text(&self, launch: impl Fn(&Kernel) -> String) -> String {
-        let (ir, mut out, mut number) = (&self.ir, String::new(), 0);
+        let (mut out, mut number) = (String::new(), 0);
         for (title, steps) in ["once a graph", "each call", "backward call"].into_iter().zip(&self.phases) {
             if !steps.is_empty() {
                 let _ = writeln!(out, "{title}:");
             }
             for step in steps {
                 number += 1;
-                let _ = writeln!(out, "{number:>3}. {}  [{}]", self.title(step), self.source(step).join(", "));
-                if let Step::Kernel(kernel) = step {
-                    let _ = writeln!(out, "     fuses  {}\n     launch {}", self.fused(kernel), launch(kernel));
-                }
-                for node in step.writes().into_iter().collect::<BTreeSet<_>>() {
-                    let why = self.roots.reason(node).map_or("", |reason| reason.text());
-                    let _ = writeln!(out, "     stores %{} {}: {why}", node.0, ir.type_name(node));
-                }
+                let _ = write!(out, "{number:>3}. ");
+                self.describe(step, &BTreeSet::new(), "     ", &launch, &mut out);
             }
         }
         out
+    }
+
+    fn describe(
+        &self,
+        step: &Step,
+        scratch: &BTreeSet<NodeId>,
+        indent: &str,
+        launch: &dyn Fn(&Kernel) -> String,
+        out: &mut String,
+    ) {
+        let _ = writeln!(out, "{}  [{}]", self.title(step), self.source(step).join(", "));
+        match step {
+            Step::Kernel(kernel) => {
+                _ = writeln!(out, "{indent}fuses  {}\n{indent}launch {}", self.fused(kernel), launch(kernel))
+            }
+            Step::Waves(waves) => {
+                for (number, inner) in (1..).zip(&waves.steps) {
+                    let _ = write!(out, "{indent}{number:>3}. ");
+                    self.describe(inner, &waves.scratch, &format!("{indent}     "), launch, out);
+                }
+                return;
+            }
+            _ => {}
+        }
+        for node in step.writes().into_iter().collect::<BTreeSet<_>>() {
+            let why = self.roots.reason(node).map_or("", |reason| reason.text());
+            let verb = if scratch.contains(&node) { "holds " } else { "stores" };
+            let _ = writeln!(out, "{indent}{verb} %{} {}: {why}", node.0, self.ir.type_name(node));
+        }
     }
 
     /// What kind of step it is, and over what.
@@ -44,6 +67,10 @@ impl Schedule {
                 }
             }
             Step::Exchange(exchanges) => exchanges.title(&self.ir),
+            Step::Waves(Waves { network, .. }) => {
+                format!("waves of {} by {}", sets.name(network.edges), sets.map_name(network.by))
+            }
+            Step::Scatter(scatter) => format!("scatter {}", self.ir.type_name(scatter.operand)),
             Step::Gemm(gemm) => {
                 let kind = if gemm.kind == GemmKind::Outer { "outer" } else { "matmul" };
                 format!("{kind} {}x{} of {}", gemm.widths[0], gemm.widths[1], sets.name(sets.map(gemm.map).from))
@@ -64,9 +91,9 @@ impl Schedule {
             .collect()
     }
 
-    /// The bytes written for each edge, other than results.
+    /// The bytes written for each edge, other than results, when the least is stored.
     pub fn bytes_per_edge(&self) -> usize {
-        let stored: BTreeSet<NodeId> = self.steps().flat_map(Step::writes).collect();
+        let stored: BTreeSet<NodeId> = self.phases.iter().flatten().flat_map(Step::writes).collect();
         let per_edge = stored.into_iter().filter(|node| {
             let set = self.ir[*node].ty.set;
             let sets = self.ir.sets();

@@ -121,14 +121,14 @@ impl<'a> Queue<'a> {
 
     /// The edges that a task sweeps, and the end by which it groups them.
     fn swept_end(&self, id: usize) -> Option<(SetId, End)> {
-        match self.ir.sets().map(self.tasks[id].output.domain(self.ir).map()?).kind {
+        match self.ir.sets().map(self.tasks[id].domain.map()?).kind {
             MapKind::End(edges, end) => Some((edges, end)),
             _ => None,
         }
     }
 
     fn set(&self, id: usize) -> SetId {
-        self.ir[self.tasks[id].output.root].ty.set
+        self.tasks[id].domain.set(self.ir)
     }
 
     fn mark_ready(&mut self, id: usize) {
@@ -141,7 +141,7 @@ fn priorities(ir: &Ir, tasks: &[Task], waiting: &[usize]) -> Vec<Priority> {
     let mut priorities = vec![Priority::Last; tasks.len()];
     let mut needed_by_rows: FxHashSet<NodeId> = FxHashSet::default();
     for (id, task) in tasks.iter().enumerate().rev() {
-        let (root, domain) = (task.output.root, task.output.domain(ir));
+        let (root, domain) = (task.output.root, task.domain);
         let serves_rows = domain != Domain::Rows(SetId::SHARED) || needed_by_rows.contains(&root);
         if serves_rows {
             needed_by_rows.extend(&task.reads);

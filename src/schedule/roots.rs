@@ -2,7 +2,9 @@
 //!
 //! A root reaches memory only if a kernel other than its own needs it.
 
-use crate::ir::{Ir, MapKind, NodeId, Op, SetId};
+use super::index::{Frame, Index};
+use super::network::Network;
+use crate::ir::{Binary, Ir, MapKind, NodeId, Op, Reduction, SetId, Unary};
 use crate::target::Fusion;
 use rustc_hash::FxHashSet;
 
@@ -23,6 +25,8 @@ pub(super) enum Reason {
     TooLarge,
     Misfit,
     Exchanged,
+    Scattered,
+    Narrow,
 }
 
 impl Reason {
@@ -42,6 +46,8 @@ impl Reason {
             Self::TooLarge => "its kernel would be too large",
             Self::Misfit => "its rows are shaped unlike those of its users",
             Self::Exchanged => "it passes between ranks",
+            Self::Scattered => "it is summed by the other end of its edges",
+            Self::Narrow => "it is narrow, and costly for its size",
         }
     }
 }
@@ -50,6 +56,9 @@ pub(super) struct Roots {
     reasons: Vec<Option<Reason>>,
     /// What they were chosen under, and so what the kernels that compute them are made under.
     pub choices: Fusion,
+    pub networks: Vec<Network>,
+    /// The sums by a network's other end that take their terms a wave at a time.
+    scattered: FxHashSet<NodeId>,
 }
 
 /// The node whose memory holds `node`. For `rows_only`, that memory may have further rows.
@@ -72,6 +81,14 @@ fn is_free(op: Op) -> bool {
     matches!(op, Op::Const(_) | Op::Residue | Op::Iota | Op::Degree(_) | Op::Keep { .. })
 }
 
+/// Whether an operator takes many times as long as a product.
+pub(super) fn is_slow(op: Op) -> bool {
+    match op {
+        Op::Unary(f) => !matches!(f, Unary::Neg | Unary::Abs | Unary::Sign | Unary::Relu),
+        op => matches!(op, Op::Binary(Binary::Div | Binary::Pow | Binary::Atan2)),
+    }
+}
+
 /// What lies under a chain of operators that only choose which element to read.
 fn under(ir: &Ir, mut node: NodeId, through_gathers: bool) -> NodeId {
     while ir[node].op.is_view() || through_gathers && matches!(ir[node].op, Op::Gather(_)) {
@@ -89,28 +106,45 @@ fn read_by_rows(ir: &Ir, live: &[NodeId]) -> Vec<bool> {
     is_read
 }
 
+/// For each node, whether a live table with longer rows reads it, perhaps through views.
+fn widened(ir: &Ir, live: &[NodeId]) -> Vec<bool> {
+    let mut is_widened = vec![false; ir.nodes.len()];
+    for &node in live {
+        for arg in ir[node].args.iter().map(|&arg| under(ir, arg, false)) {
+            is_widened[arg.index()] |= ir[arg].ty.shape.size() < ir[node].ty.shape.size();
+        }
+    }
+    is_widened
+}
+
 impl Roots {
-    pub fn choose(ir: &Ir, results: &[NodeId], choices: &Fusion) -> Self {
+    pub fn choose(ir: &Ir, results: &[NodeId], networks: Vec<Network>, choices: &Fusion) -> Self {
         let is_live = ir.ancestors(results.iter().copied());
         let live: Vec<NodeId> = ir.ids().filter(|node| is_live[node.index()]).collect();
-        let mut roots = Self { reasons: vec![None; ir.nodes.len()], choices: *choices };
+        let mut roots =
+            Self { reasons: vec![None; ir.nodes.len()], choices: *choices, networks, scattered: FxHashSet::default() };
         for &node in &live {
             roots.mark_needs(ir, node);
             roots.mark_conversions(ir, node);
         }
-        results.iter().for_each(|&result| roots.mark(aliased(ir, result, false), Reason::Result));
+        for result in results.iter().map(|&result| aliased(ir, result, false)) {
+            let is_given = roots.reason(result) == Some(Reason::Given);
+            roots.reasons[result.index()] = Some(if is_given { Reason::Given } else { Reason::Result });
+        }
+        roots.mark_scatters(ir, &live);
 
         // A view is never worth storing, so its uses count as its operand's.
         let mut uses = ir.use_counts(&is_live, results);
         for &view in live.iter().rev().filter(|&&node| ir[node].op.is_view() && !roots.has(node)) {
             uses[ir[view].args[0].index()] += uses[view.index()] - 1;
         }
-        let read_by_rows = read_by_rows(ir, &live);
+        let (read_by_rows, is_widened) = (read_by_rows(ir, &live), widened(ir, &live));
         // An upper bound on each node's operators, which is made exact only when it passes the limit.
         let mut sizes = vec![1; ir.nodes.len()];
         for &node in &live {
             roots.limit_size(ir, node, &mut sizes);
             roots.mark_if_costly(ir, node, uses[node.index()], read_by_rows[node.index()]);
+            roots.mark_if_narrow(ir, node, uses[node.index()] > 1 || is_widened[node.index()]);
         }
         roots
     }
@@ -140,6 +174,48 @@ impl Roots {
             next += 1;
         }
         Some((inner, read))
+    }
+
+    /// The network of which a root is a table, and so is in the order of its waves. Inputs and results are not.
+    pub fn network_of(&self, ir: &Ir, root: NodeId) -> Option<Network> {
+        let network = self.networks.iter().find(|network| network.edges == ir[root].ty.set);
+        network.copied().filter(|_| !matches!(self.reason(root), Some(Reason::Given | Reason::Result)))
+    }
+
+    /// Whether a node is a table of a network's edges, or of the vertices that its waves are cut by.
+    pub fn is_near_network(&self, ir: &Ir, node: NodeId) -> bool {
+        self.networks.iter().any(|network| [network.edges, ir.sets().map(network.by).to].contains(&ir[node].ty.set))
+    }
+
+    /// The ways in which a frame covers a node's row. Only near a network, where arithmetic takes the time and not
+    /// memory, is a row worth the longer code of writing it out.
+    pub fn covers(&self, ir: &Ir, node: NodeId, frame: Frame) -> Vec<Vec<Index>> {
+        frame.covers(ir[node].ty.shape.size(), if self.is_near_network(ir, node) { self.choices.views } else { 1 })
+    }
+
+    pub fn is_scattered(&self, root: NodeId) -> bool {
+        self.scattered.contains(&root)
+    }
+
+    /// A sum by a network's other end cannot be a sweep of its own, unless the network's tables are stored for it.
+    fn mark_scatters(&mut self, ir: &Ir, live: &[NodeId]) {
+        if self.networks.is_empty() {
+            return;
+        }
+        let (varies, mut needs_network) = (ir.varies(), vec![false; ir.nodes.len()]);
+        for &node in live {
+            let is_multiplied = matches!(self.reason(node), Some(Reason::EntersGemm | Reason::LeavesGemm));
+            let follows = ir[node].args.iter().any(|arg| needs_network[arg.index()]);
+            needs_network[node.index()] =
+                self.network_of(ir, node).is_some() && (follows || is_multiplied && varies[node.index()]);
+            let Op::Aggregate(Reduction::SUM, map) = ir[node].op else { continue };
+            let terms = aliased(ir, ir[node].args[0], false);
+            let is_plain = [node, terms].iter().all(|&table| ir.storage(table) == ir.declared.real);
+            if follows && is_plain && self.network_of(ir, terms).is_some_and(|network| network.other == map) {
+                self.mark(terms, Reason::Scattered);
+                self.scattered.insert(node);
+            }
+        }
     }
 
     /// Marks what an operator cannot do without.
@@ -224,6 +300,27 @@ impl Roots {
             }
         } else if uses > 1 && !self.is_cheap(ir, node) {
             self.mark(node, Reason::Reused);
+        }
+    }
+
+    /// Marks a network's few numbers an edge that are worth storing, or at least computing apart from wide rows. One kind
+    /// sums up a wide row, which a later pass would compute again. The other is read often and takes more than
+    /// arithmetic, as a distance does.
+    fn mark_if_narrow(&mut self, ir: &Ir, node: NodeId, is_read_often: bool) {
+        let is_narrow = |node: NodeId| ir[node].ty.shape.size() * ir.storage(node).size() <= self.choices.narrow_bytes;
+        let op = ir[node].op;
+        if self.has(node) || op.is_view() || matches!(op, Op::Gather(_)) || !is_narrow(node) {
+            return;
+        }
+        let is_costly = |inner: &NodeId| is_slow(ir[*inner].op) || matches!(ir[*inner].op, Op::Reduce(..));
+        let is_worth_it = || match op {
+            Op::Reduce(..) if !is_narrow(ir[node].args[0]) => true,
+            _ => {
+                is_read_often && self.inside(ir, node, usize::MAX).is_some_and(|(inner, _)| inner.iter().any(is_costly))
+            }
+        };
+        if self.network_of(ir, node).is_some() && is_worth_it() {
+            self.mark(node, Reason::Narrow);
         }
     }
 

@@ -1,9 +1,11 @@
 //! The steps of a schedule: kernels, GEMMs and exchanges, each in a phase.
 
 use super::kernel::Kernel;
-use super::roots;
+use super::network::Network;
+use super::roots::{self, Roots};
 use crate::ir::{Exchange, Ir, MapId, NodeId, Op, Origin};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Phase {
@@ -18,6 +20,23 @@ pub(crate) enum Step {
     Kernel(Kernel),
     Gemm(Gemm),
     Exchange(Exchanges),
+    Waves(Waves),
+    /// Only within a pass.
+    Scatter(Scatter),
+}
+
+/// A pass over an edge network: these steps, on one wave of its edges after another.
+pub(crate) struct Waves {
+    pub network: Network,
+    pub steps: Vec<Step>,
+    /// The tables that it needs only a wave of.
+    pub scratch: BTreeSet<NodeId>,
+}
+
+/// A sum by a network's other end, to which each wave adds its terms.
+pub(crate) struct Scatter {
+    pub node: NodeId,
+    pub operand: NodeId,
 }
 
 /// A `Matmul` or an `Outer`, on operands in memory. Each row of a table is `stack` rows of a matrix.
@@ -44,11 +63,20 @@ pub(crate) struct Exchanges {
 }
 
 impl Step {
+    /// The steps of a pass, or else this one.
+    pub fn parts(&self) -> &[Self] {
+        if let Self::Waves(waves) = self { &waves.steps } else { std::slice::from_ref(self) }
+    }
+
     pub fn reads(&self) -> Vec<NodeId> {
         match self {
             Self::Kernel(kernel) => kernel.loads().map(|place| place.node).collect(),
             Self::Gemm(gemm) => gemm.operands.to_vec(),
             Self::Exchange(exchanges) => exchanges.operands.clone(),
+            Self::Waves(waves) => {
+                waves.steps.iter().flat_map(Self::reads).filter(|node| !waves.scratch.contains(node)).collect()
+            }
+            Self::Scatter(scatter) => vec![scatter.operand],
         }
     }
 
@@ -57,6 +85,10 @@ impl Step {
             Self::Kernel(kernel) => kernel.stores.iter().map(|(place, _)| place.node).collect(),
             Self::Gemm(gemm) => vec![gemm.node],
             Self::Exchange(exchanges) => exchanges.nodes.clone(),
+            Self::Waves(waves) => {
+                waves.steps.iter().flat_map(Self::writes).filter(|node| !waves.scratch.contains(node)).collect()
+            }
+            Self::Scatter(scatter) => vec![scatter.node],
         }
     }
 
@@ -69,6 +101,8 @@ impl Step {
             }
             Self::Gemm(gemm) => ir[gemm.node].origin,
             Self::Exchange(exchanges) => ir[exchanges.nodes[0]].origin,
+            Self::Waves(waves) => waves.steps[waves.steps.len() - 1].origin(ir),
+            Self::Scatter(scatter) => ir[scatter.node].origin,
         }
     }
 }
@@ -84,6 +118,12 @@ impl Gemm {
         let operands = [args[0], args[1]].map(|arg| roots::aliased(ir, arg, true));
         let widths = [rows.last(), ir[node].ty.shape.last()];
         Some(Self { node, kind, map, operands, stack: rows.size() / rows.last(), widths })
+    }
+}
+
+impl Scatter {
+    pub(super) fn of(ir: &Ir, roots: &Roots, node: NodeId) -> Option<Self> {
+        roots.is_scattered(node).then(|| Self { node, operand: roots::aliased(ir, ir[node].args[0], false) })
     }
 }
 

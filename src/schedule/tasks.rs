@@ -2,15 +2,19 @@
 
 use super::exchange;
 use super::index::Frame;
+use super::kernel::Domain;
 use super::lower::{Lowering, Misfit};
 use super::output::Output;
 use super::roots::{Reason, Roots};
-use super::step::{Gemm, Phase};
+use super::step::{Gemm, Phase, Scatter};
 use crate::ir::{Ir, NodeId, Op, Reduction};
 use crate::target::Fusion;
 
+#[derive(Clone)]
 pub(super) struct Task {
     pub output: Output,
+    /// That of a kernel that does nothing else.
+    pub domain: Domain,
     pub phase: Phase,
     /// The roots that it reads.
     pub reads: Vec<NodeId>,
@@ -38,8 +42,9 @@ pub(super) fn collect(ir: &Ir, roots: &mut Roots, early: &[NodeId]) -> Vec<Task>
             if roots.reason(root).is_none_or(|reason| reason == Reason::Given) {
                 continue;
             }
-            if let Some(reads) = stored_operands(ir, root) {
-                tasks.push(Task { output: Output { root, piece: None }, phase, reads, frames: Vec::new(), cost: 0 });
+            if let Some(reads) = stored_operands(ir, roots, root) {
+                let output = Output { root, piece: None };
+                tasks.push(Task { output, domain: output.domain(ir), phase, reads, frames: Vec::new(), cost: 0 });
                 continue;
             }
             for output in outputs(ir, root).into_iter().rev() {
@@ -60,12 +65,10 @@ pub(super) fn collect(ir: &Ir, roots: &mut Roots, early: &[NodeId]) -> Vec<Task>
     }
 }
 
-/// The operands of a GEMM or an exchange, which work on memory and fuse with nothing.
-fn stored_operands(ir: &Ir, root: NodeId) -> Option<Vec<NodeId>> {
-    match Gemm::of(ir, root) {
-        Some(gemm) => Some(gemm.operands.to_vec()),
-        None => exchange::operand(ir, root).map(|operand| vec![operand]),
-    }
+/// The operands of a GEMM, a scatter or an exchange, which work on memory and fuse with nothing.
+fn stored_operands(ir: &Ir, roots: &Roots, root: NodeId) -> Option<Vec<NodeId>> {
+    let alone = || Scatter::of(ir, roots, root).map(|scatter| scatter.operand).or(exchange::operand(ir, root));
+    Gemm::of(ir, root).map(|gemm| gemm.operands.to_vec()).or_else(|| alone().map(|operand| vec![operand]))
 }
 
 fn phases(ir: &Ir, early: &[NodeId]) -> Vec<Phase> {
@@ -93,7 +96,7 @@ fn fit(ir: &Ir, roots: &Roots, output: Output, phase: Phase) -> Result<Task, Nod
         Some((value, _)) if roots.has(value) => (Vec::new(), vec![value]),
         _ => roots.inside(ir, output.value(), usize::MAX).unwrap_or_default(),
     };
-    let frames = frames(ir, output, &inner, &roots.choices);
+    let frames = frames(ir, roots, output, &inner);
     let (mut cost, mut misfit) = (None, None);
     for &frame in &frames {
         match Lowering::new(ir, roots, output.domain(ir), frame).with(output) {
@@ -103,7 +106,7 @@ fn fit(ir: &Ir, roots: &Roots, output: Output, phase: Phase) -> Result<Task, Nod
         }
     }
     match cost {
-        Some(cost) => Ok(Task { output, phase, reads, frames, cost }),
+        Some(cost) => Ok(Task { output, domain: output.domain(ir), phase, reads, frames, cost }),
         // With every operand stored, one operator fits the first of its own frames.
         None => {
             let operand = inner.get(1).copied();
@@ -114,8 +117,8 @@ fn fit(ir: &Ir, roots: &Roots, output: Output, phase: Phase) -> Result<Task, Nod
 }
 
 /// The frames in which the reductions and broadcasts among `inner` are regular, the outermost reduction's first.
-fn frames(ir: &Ir, output: Output, inner: &[NodeId], choices: &Fusion) -> Vec<Frame> {
-    let shape = ir[output.value()].ty.shape;
+fn frames(ir: &Ir, roots: &Roots, output: Output, inner: &[NodeId]) -> Vec<Frame> {
+    let (choices, shape) = (&roots.choices, ir[output.value()].ty.shape);
     let size = shape.size();
     let mut frames: Vec<(usize, usize)> = Vec::new();
     for &node in inner {
@@ -138,11 +141,23 @@ fn frames(ir: &Ir, output: Output, inner: &[NodeId], choices: &Fusion) -> Vec<Fr
     let operands = inner.iter().flat_map(|&node| &ir[node].args);
     let largest = operands.map(|&node| ir[node].ty.shape.size()).fold(size, usize::max);
     frames.retain(|&(heads, width)| heads * width <= choices.repeats * largest);
+    if roots.is_near_network(ir, output.value()) {
+        frames.splice(..0, channels(ir, inner, choices).map(|channels| (1, channels)));
+    }
+    frames.retain(|&(heads, width)| heads > 0 && !roots.covers(ir, output.value(), Frame { heads, width }).is_empty());
     let mut chosen: Vec<Frame> = Vec::new();
-    for (heads, width) in frames.into_iter().filter(|&(h, d)| h > 0 && [1, h, d, h * d].contains(&size)) {
+    for (heads, width) in frames {
         if !chosen.contains(&Frame { heads, width }) && (chosen.len() < choices.frames || (heads, width) == (1, size)) {
             chosen.push(Frame { heads, width });
         }
     }
     chosen
+}
+
+/// The width that all long last axes among these nodes are multiples of, or else the longest behind another axis.
+fn channels(ir: &Ir, inner: &[NodeId], choices: &Fusion) -> Option<usize> {
+    let shapes = || inner.iter().flat_map(|node| ir[*node].args.iter().chain([node])).map(|&node| ir[node].ty.shape);
+    let long = || shapes().map(|shape| shape.last()).filter(|&last| last > choices.cost_lanes);
+    let least = long().min().filter(|&least| long().all(|last| last.is_multiple_of(least)));
+    least.or_else(|| shapes().filter(|shape| shape.rank() > 1).map(|shape| shape.last()).max())
 }

@@ -65,6 +65,12 @@ fn totals<'t>(t: Scope<'t>, g: Edges<'t>, x: Value<'t>) -> Value<'t> {
         - h.square() * h.rows().min()
 }
 
+/// Matmuls on the edges, which run in waves.
+fn network<'t>(t: Scope<'t>, g: Edges<'t>, x: Value<'t>) -> Value<'t> {
+    let layer = |x, at| EdgeConv::new(|p, e| e.linear(p / 0, 6).tanh().linear(p / 1, CLASSES)).apply(t / at, g, x);
+    (0..2).fold(x, layer)
+}
+
 /// Tables and matrices that ids pick, and an input for each edge.
 fn picks<'t>(t: Scope<'t>, g: Edges<'t>, x: Value<'t>) -> Value<'t> {
     let (relation, kind, weight) = (g.ids("relation", 3), g.dst().ids("kind", 4), g.input("weight", [1]));
@@ -196,7 +202,7 @@ fn gcn_gat_and_sage(world: World) {
 
 fn every_kind_of_exchange(world: World) {
     let parts = parts(&world, 40);
-    for (model, has_ids) in [(backwards as Model, false), (totals, false), (picks, true)] {
+    for (model, has_ids) in [(backwards as Model, false), (totals, false), (picks, true), (network, false)] {
         check(&world, model, &Device::cpu(), &parts, has_ids);
         check(&world, model, &Device::reference(), &parts, has_ids);
     }

@@ -17,6 +17,7 @@ pub struct Case {
     pub tables: Vec<(Vec<usize>, Vec<f64>)>,
     /// Which gradients are asked for changes what is fused, so mostly it is only some.
     pub wrt: Vec<usize>,
+    pub budget: usize,
 }
 
 /// The elements of one output or gradient.
@@ -81,6 +82,7 @@ impl Case {
             classes,
             tables,
             wrt,
+            budget: 0,
         }
     }
 
@@ -104,6 +106,8 @@ impl Case {
     pub fn evaluate(&self, vjp: &Vjp, device: &Device) -> Result<Vec<Found>> {
         let ids = |ids: &[usize]| Tensor::new(device, [ids.len()], ids);
         let mut inputs = Inputs::new()
+            .memory_budget(self.budget)
+            .waves_of([4, 9, 30, 100_000][(self.seed / 4 % 4) as usize])
             .graph("graph", &self.graph)
             .graph("block", &self.block)
             .tensor("kinds", &ids(&self.kinds)?)

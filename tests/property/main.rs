@@ -8,12 +8,12 @@ mod program;
 #[path = "../support/mod.rs"]
 mod support;
 
-use case::Case;
+use case::{Case, Found};
 use judge::Judge;
 use program::{Fault, Recipe};
 use std::ops::Range;
 use std::sync::Mutex;
-use sunstar::{DType, Device, Mode};
+use sunstar::{DType, Device, Mode, Vjp};
 use support::random;
 
 /// The rewrites are the low bits of a mask.
@@ -123,16 +123,35 @@ fn shrink(mut recipe: Recipe, mut fault: String, check: impl Fn(&Recipe) -> Verd
 }
 
 fn check(recipe: &Recipe, fault: Option<Fault>, device: &Device, rewrites: &[u32]) -> Verdict {
-    let (mut judge, case) = (Judge::new(Case::new(recipe, None)), Case::new(recipe, fault).poisoned());
-    let vjp = |bits: u32| case.vjp(&case.program.with_rewrites(bits)).unwrap();
+    let (mut judge, mut case) = (Judge::new(Case::new(recipe, None)), Case::new(recipe, fault).poisoned());
+    let vjp = |case: &Case, bits: u32| case.vjp(&case.program.with_rewrites(bits)).unwrap();
     for &bits in rewrites {
-        let found = case.evaluate(&vjp(bits), device).map_err(|error| error.to_string())?;
+        let rewritten = vjp(&case, bits);
+        let found = under_each_budget(&mut case, &rewritten, device)?;
         judge.check(&found).map_err(|fault| {
-            let [written, plan] = [0, bits].map(|bits| vjp(bits).plan(Mode::Train { seed: 0 }).unwrap());
+            let [written, plan] = [0, bits].map(|bits| vjp(&case, bits).plan(Mode::Train { seed: 0 }).unwrap());
             format!("rewrites {bits:#x}: {fault}\nas written:\n{}\nrewritten:\n{}\n{plan}", written.ir(), plan.ir())
         })?;
     }
     Ok(judge.counts())
+}
+
+/// The results, if no budget changes a bit of them. The reference has no budgets.
+fn under_each_budget(case: &mut Case, vjp: &Vjp, device: &Device) -> Result<Vec<Found>, String> {
+    let mut evaluate = |budget: usize| {
+        case.budget = budget;
+        case.evaluate(vjp, device).map_err(|error| error.to_string())
+    };
+    let bits = |all: &[Found]| all.iter().flat_map(|found| &found.numbers).map(|x| x.to_bits()).collect::<Vec<_>>();
+    let least = evaluate(0)?;
+    if !device.to_string().contains("reference") {
+        for budget in [1 << 14, 1 << 17, 1 << 20, usize::MAX] {
+            if bits(&evaluate(budget)?) != bits(&least) {
+                return Err(format!("a budget of {budget} changes the bits"));
+            }
+        }
+    }
+    Ok(least)
 }
 
 /// Compares the gradients with the slope of the outputs along their cotangents, as all inputs are nudged.
@@ -143,7 +162,7 @@ fn check_slope(recipe: &Recipe) -> Verdict {
     }
     case.wrt = case.declared.differentiable();
     let (vjp, tables, outputs) = (case.vjp(&case.program).unwrap(), case.tables.clone(), case.declared.outputs.len());
-    let dot = |tables: &[case::Found], seed: u64| -> f64 {
+    let dot = |tables: &[Found], seed: u64| -> f64 {
         let pairs =
             (seed..).zip(tables).flat_map(|(seed, table)| table.numbers.iter().zip(random(table.numbers.len(), seed)));
         pairs.map(|(a, b)| a * b).sum()

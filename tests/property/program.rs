@@ -51,6 +51,8 @@ pub enum Kind {
     Grad,
     Pick,
     Double,
+    Network,
+    Heads,
 }
 
 /// The kinds of row that a value can have.
@@ -113,7 +115,7 @@ impl Recipe {
         let dtype = [DType::F16, DType::BF16, DType::F64, DType::F64].get(rng.usize(..12)).copied();
         let mut steps: Vec<_> = (0..length).map(|_| Step(kinds[rng.usize(..kinds.len())], rng.u64(..))).collect();
         let is_hard = rng.u8(..4) > 0;
-        for kind in [Pick, Double, Double] {
+        for kind in [Pick, Double, Double, Network, Network, Heads] {
             if rng.u8(..6) == 0 {
                 steps.insert(rng.usize(..=steps.len()), Step(kind, rng.u64(..)));
             }
@@ -261,6 +263,8 @@ impl<'t> Builder<'t> {
             }
             Kind::Pick => same(self.pick((x, rows))),
             Kind::Double => self.double((x, rows)),
+            Kind::Network => self.network((x, rows)),
+            Kind::Heads => self.heads((x, rows)),
             Kind::Total if rows == Rows::Shared => None,
             Kind::Total => {
                 let each = if rows == Rows::Vertices && self.rng.bool() {
@@ -283,6 +287,32 @@ impl<'t> Builder<'t> {
                 Some((if rows == Rows::Shared { total } else { total.rows().sum() }.grad(wrt), own))
             }
         }
+    }
+
+    /// Matmuls that no rewrite can take off the edges.
+    fn network(&mut self, x: Typed<'t>) -> Option<Typed<'t>> {
+        let (mut e, rows) = self.on_edges(x)?;
+        for _ in 0..self.rng.u8(1..3) {
+            let other = self.shaped(rows, &e.shape());
+            let mixed = self.binary(e, other);
+            e = self.unary(mixed).matmul(self.matrix(e));
+        }
+        let (e, kind) = (self.unary(e), [Kind::Aggregate, Kind::Aggregate, Kind::Attend].get(self.rng.usize(..4)));
+        Some(kind.map_or((e, rows), |&kind| self.aggregate(e, rows, kind)))
+    }
+
+    /// Attention whose keys and messages have a product of the edges' features in them.
+    fn heads(&mut self, x: Typed<'t>) -> Option<Typed<'t>> {
+        let (e, rows) = self.on_edges(x)?;
+        let (features, shape) = (e.flatten(), [self.rng.usize(1..4), [2, 5, 8][self.rng.usize(..3)]]);
+        let matrix = self.fresh(Rows::Shared, &[features.width(), shape[0] * shape[1]]).0;
+        let own = features.matmul(matrix * (features.width() as f64).sqrt().recip()).reshape(shape);
+        let [query, key, value] = [0, 1, 2].map(|_| self.shaped(Rows::Vertices, &shape));
+        let result = self.edges(rows)?.update(|v| {
+            let weights = v.in_neighbors().map(|u| v.get(query).dot(u.get(key) + u.edge(own))).softmax();
+            v.in_neighbors().zip(weights).map(|(u, weight)| (u.get(value) + u.edge(own)) * weight).sum()
+        });
+        Some((result, if rows == Rows::Block { Rows::Targets } else { Rows::Vertices }))
     }
 
     /// `x` with the rows of a long table that computed ids name.

@@ -64,6 +64,7 @@ fn a_call_in_a_pool_takes_none_of_its_jobs() {
     assert!(most_at_once(50, || _ = sampler.sample(&targets, 0).unwrap()) <= 2);
 }
 
+/// Each runs alone: a fork would catch other tests inside locks that are not Sunstar's.
 #[cfg(target_os = "linux")]
 mod forked {
     use super::*;
@@ -83,21 +84,9 @@ mod forked {
         }
     }
 
-    /// Runs a test in a process of its own: a fork would catch other tests inside locks that are not Sunstar's.
-    fn alone(test: impl FnOnce()) {
-        if std::env::var_os("SUNSTAR_TEST_ALONE").is_some() {
-            return test();
-        }
-        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
-        again.args([std::thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
-        let output = again.env("SUNSTAR_TEST_ALONE", "1").output().unwrap();
-        let [out, error] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
-        assert!(out.contains("1 passed"), "{out}{error}");
-    }
-
     #[test]
     fn a_child_and_its_child_get_threads_of_their_own() {
-        alone(|| {
+        alone(&[], || {
             let (sum, graph) = (Sum::new(&Device::cpu_with_threads(3)), ring(VERTICES));
             let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
             let works = || threads() == 1 && sum.is_right_on(&graph) && threads() == 3;
@@ -113,7 +102,7 @@ mod forked {
 
     #[test]
     fn a_child_waits_for_no_lock_of_its_parent() {
-        alone(|| {
+        alone(&[], || {
             // The other thread spends its time sorting and listing the newest graph, which each child then needs.
             let (sum, is_done) = (Sum::new(&Device::cpu_with_threads(2)), AtomicBool::new(false));
             let (send, graphs) = std::sync::mpsc::sync_channel(0);
@@ -135,7 +124,7 @@ mod forked {
 
     #[test]
     fn a_child_samples_and_is_refused_its_parents_loader() {
-        alone(|| {
+        alone(&[], || {
             let (sampler, targets) = (Sampler::new(&ring(9000), [2]).threads(2), Vec::from_iter(0..9000));
             let edges = || Vec::from_iter(sampler.sample(&targets, 1).unwrap().blocks[0].edges());
             let load = || sampler.loader(&targets, 10, 0, 0..20, |_, _| Ok(())).unwrap();
@@ -152,7 +141,7 @@ mod forked {
     #[test]
     #[ignore = "needs a GPU, or the simulated one that tests/run sets up"]
     fn cuda_is_refused_in_a_child() {
-        alone(|| {
+        alone(&[], || {
             let (sum, graph) = (Sum::new(&Device::cuda(0).unwrap()), ring(VERTICES));
             assert!(sum.is_right_on(&graph));
             assert!(holds_in_a_child(|| {

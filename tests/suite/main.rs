@@ -22,3 +22,4 @@ mod stored;
 #[path = "../support/mod.rs"]
 mod support;
 mod walkthrough;
+mod waves;

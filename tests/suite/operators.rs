@@ -196,7 +196,7 @@ fn compare(
 
 fn elementary_functions_are_accurate(device: &Device) {
     type Function = (&'static str, for<'t> fn(Value<'t>) -> Value<'t>, fn(f64) -> f64);
-    let table: [Function; 9] = [
+    let table: [Function; 11] = [
         ("exp", |x| x.exp(), f64::exp),
         ("exp_m1", |x| x.exp_m1(), f64::exp_m1),
         ("ln", |x| x.ln(), f64::ln),
@@ -206,6 +206,8 @@ fn elementary_functions_are_accurate(device: &Device) {
         ("sigmoid", |x| x.sigmoid(), sigmoid),
         ("softplus", |x| x.softplus(), |x| if x > 40.0 { x } else { x.exp().ln_1p() }),
         ("sqrt", |x| x.sqrt(), f64::sqrt),
+        ("sin", |x| x.sin(), f64::sin),
+        ("cos", |x| x.cos(), f64::cos),
     ];
     let program = Program::trace(|t| {
         let x = t.vertices("vertices").input("x", [8]);

@@ -75,3 +75,15 @@ pub fn assert_close(what: &str, found: &[f64], expected: &[f64], tolerance: f64)
         panic!("{what}: element {at} of {} is {}, not {}", found.len(), found[at], expected[at]);
     }
 }
+
+/// Runs the calling test in a process of its own, with these variables set.
+pub fn alone(variables: &[(&str, &str)], test: impl FnOnce()) {
+    if std::env::var_os("SUNSTAR_TEST_ALONE").is_some() {
+        return test();
+    }
+    let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+    again.args([std::thread::current().name().unwrap(), "--exact", "--include-ignored", "--nocapture"]);
+    let output = again.env("SUNSTAR_TEST_ALONE", "1").envs(variables.iter().copied()).output().unwrap();
+    let [out, error] = [&output.stdout, &output.stderr].map(|text| String::from_utf8_lossy(text));
+    assert!(out.contains("1 passed"), "{out}{error}");
+}

@@ -3,66 +3,44 @@
 use super::compiler::Library;
 use super::workers::Workers;
 use crate::backend::engine::Product;
-use crate::backend::memory::Memory;
-use crate::base::{DType, Result};
+use crate::base::DType;
 use crate::target::Work;
 use num_traits::Float;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 /// A whole number of the blocks of rows that `kernels/gemm.c` takes at a time.
 const BLOCK_ROWS: usize = 24;
-
-type Allocate<'a> = &'a dyn Fn(usize) -> Result<Memory>;
 
 /// About how many vector operations the products take.
 fn cost(products: &[Product]) -> usize {
     products.iter().map(|product| product.sizes.iter().product::<usize>() / 16).sum()
 }
 
+/// How many parts a long sum is cut into, in one of so many products.
+fn parts(&Product { sizes: [m, n, k], .. }: &Product, products: usize, choices: &Work) -> usize {
+    (k / choices.part_terms).min(choices.product_parts).min(choices.part_elements / (m * n) / products).max(1)
+}
+
+/// Room for all parts but the first, which goes straight into the result.
+pub(super) fn working_bytes(products: &[Product], real: DType, choices: &Work) -> usize {
+    let spare = |product: &Product| (parts(product, products.len(), choices) - 1) * product.sizes[0] * product.sizes[1];
+    products.iter().map(spare).sum::<usize>() * real.size()
+}
+
 /// # Safety
-/// The products must describe live matrices of `real`s, and results that overlap nothing else.
+/// The products must describe live matrices of `real`s, and results that overlap nothing else. So must the `working`
+/// memory, of [`working_bytes`].
 pub(super) unsafe fn multiply(
     kernel: &Library,
     products: &[Product],
     real: DType,
     workers: &Workers<'_>,
-    allocate: Allocate<'_>,
-) -> Result<Option<f64>> {
-    // SAFETY: passed on to the caller.
-    unsafe {
-        if real == DType::F64 {
-            tiled::<f64>(kernel, products, workers, allocate)
-        } else {
-            tiled::<f32>(kernel, products, workers, allocate)
-        }
-    }
-}
-
-/// Some rows of one product, summed over some of its terms into `c`.
-struct Tile {
-    product: usize,
-    rows: std::ops::Range<usize>,
-    terms: std::ops::Range<usize>,
-    c: u64,
-}
-
-/// # Safety
-/// The products must describe live matrices of `T`s, and `kernel` must be the one for `T`.
-unsafe fn tiled<T: Float>(
-    kernel: &Library,
-    products: &[Product],
-    workers: &Workers<'_>,
-    allocate: Allocate<'_>,
-) -> Result<Option<f64>> {
-    let (size, &Work { tile_rows, part_terms, product_parts, part_elements, .. }) = (size_of::<T>(), workers.choices);
-    let parts = |&Product { sizes: [m, n, k], .. }: &Product| {
-        (k / part_terms).min(product_parts).min(part_elements / (m * n) / products.len()).max(1)
-    };
-    // The first part goes straight into the result.
-    let spare = |product: &Product| (parts(product) - 1) * product.sizes[0] * product.sizes[1] * size;
-    let scratch = allocate(products.iter().map(spare).sum())?;
-    let (mut tiles, mut later_parts, mut next) = (Vec::new(), Vec::new(), scratch.address());
+    working: u64,
+) -> Option<f64> {
+    let (size, tile_rows) = (real.size(), workers.choices.tile_rows);
+    let (mut tiles, mut later_parts, mut next) = (Vec::new(), Vec::new(), working);
     for (at, product) in products.iter().enumerate() {
-        let ([m, n, k], parts) = (product.sizes, parts(product));
+        let ([m, n, k], parts) = (product.sizes, parts(product, products.len(), workers.choices));
         // Equal tiles, of the kernel's whole blocks, so that a few of them still share out evenly.
         let height = m.div_ceil(m.div_ceil(tile_rows).max(1)).max(1).next_multiple_of(BLOCK_ROWS);
         for part in 0..parts {
@@ -86,16 +64,48 @@ unsafe fn tiled<T: Float>(
     });
     for (part, &Product { sizes: [m, n, _], c, .. }) in later_parts {
         // SAFETY: both are `m * n` elements that the tiles have written, and one is in the scratch memory.
-        let (sum, part) = unsafe {
-            (std::slice::from_raw_parts_mut(c as *mut T, m * n), std::slice::from_raw_parts(part as *const T, m * n))
-        };
+        unsafe { add(real, c, part, m * n) };
+    }
+    imbalance
+}
+
+/// Adds one matrix of `count` elements to another.
+///
+/// # Safety
+/// Both are live and apart, and nobody else uses `sum`.
+pub(super) unsafe fn add(real: DType, sum: u64, part: u64, count: usize) {
+    fn add_slices<T: Float>(sum: &mut [T], part: &[T]) {
         sum.iter_mut().zip(part).for_each(|(sum, &term)| *sum = *sum + term);
     }
-    Ok(imbalance)
+    // SAFETY: passed on to the caller.
+    unsafe {
+        match real {
+            DType::F64 => add_slices::<f64>(from_raw_parts_mut(sum as _, count), from_raw_parts(part as _, count)),
+            _ => add_slices::<f32>(from_raw_parts_mut(sum as _, count), from_raw_parts(part as _, count)),
+        }
+    }
+}
+
+/// One product, on the caller's thread.
+///
+/// # Safety
+/// As for [`multiply`].
+pub(super) unsafe fn whole(kernel: &Library, product: &Product, real: DType) {
+    let all = Tile { product: 0, rows: 0..product.sizes[0], terms: 0..product.sizes[2], c: product.c };
+    // SAFETY: passed on to the caller.
+    unsafe { tile(kernel, product, &all, real.size()) }
+}
+
+/// Some rows of one product, summed over some of its terms into `c`.
+struct Tile {
+    product: usize,
+    rows: std::ops::Range<usize>,
+    terms: std::ops::Range<usize>,
+    c: u64,
 }
 
 /// # Safety
-/// As for [`tiled`], with elements of `size` bytes. The tile lies within the product, and nobody else writes its `c`.
+/// As for [`multiply`], with elements of `size` bytes. The tile lies within the product, and nobody else writes its `c`.
 unsafe fn tile(kernel: &Library, product: &Product, Tile { rows, terms, c, .. }: &Tile, size: usize) {
     let [m, n, k] = product.sizes;
     // The steps to the next row and to the next column.
@@ -103,8 +113,10 @@ unsafe fn tile(kernel: &Library, product: &Product, Tile { rows, terms, c, .. }:
     let at = |base: u64, elements: usize| base as usize + elements * size;
     let a = at(product.a.0, rows.start * a_steps.0 + terms.start * a_steps.1);
     let (b, c) = (at(product.b.0, terms.start * b_steps.0), at(*c, rows.start * n));
+    // Only the first part goes into the result.
+    let adds = usize::from(product.adds && terms.start == 0);
     let args =
-        [rows.len(), n, terms.len(), a, a_steps.0, a_steps.1, b, b_steps.0, b_steps.1, c].map(|word| word as u64);
+        [rows.len(), n, terms.len(), a, a_steps.0, a_steps.1, b, b_steps.0, b_steps.1, c, adds].map(|word| word as u64);
     // SAFETY: the caller vouches for the matrices, and the tile's ranges are within their sizes.
     unsafe { (kernel.entry)(args.as_ptr(), std::ptr::null(), 0, 0, 0) }
 }

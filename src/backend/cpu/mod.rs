@@ -3,20 +3,23 @@
 pub(super) mod compiler;
 mod gemm;
 mod threads;
+mod tiles;
 mod workers;
 
 pub(crate) use compiler::Processor;
 
 use super::device::{Backend, Runnable, Source};
-use super::engine::{Batch, Engine, Launch, Timing};
+use super::engine::{Batch, Engine, Launch, Shares, Timing};
 use super::host::HostHeap;
 use super::instance::Instance;
+use super::loan::Loan;
 use super::memory::Pool;
 use crate::artifact::Artifact;
 use crate::base::Result;
-use crate::codegen::Arg;
+use crate::codegen::{self, Arg};
 use crate::graph::{Indices, NONE, WorkList};
 use crate::schedule::BufferId;
+use crate::target::Choices;
 use compiler::Library;
 use std::sync::Arc;
 use std::time::Instant;
@@ -34,51 +37,82 @@ impl Cpu {
         Self { pool: Pool::new(HostHeap), threads: OwnThreads::new(threads) }
     }
 
-    /// # Safety
-    /// As for [`Engine::execute`].
-    unsafe fn launch(
-        &self,
-        launch: &Launch<'_, Library>,
-        workers: &Workers<'_>,
-        batch: &Batch<'_, ()>,
-    ) -> Result<Option<f64>> {
-        let allocate = |bytes| batch.loan.allocate(&self.pool, bytes);
-        let (kernel, launch, words, rows, work) = match launch {
-            Launch::Gemm { kernel, dtype, products } => {
-                let kernel = kernel.expect("a CPU's matmul has its kernel");
-                // SAFETY: the caller vouches for the products.
-                return unsafe { gemm::multiply(kernel, products, *dtype, workers, &allocate) };
-            }
-            Launch::Kernel { kernel, launch, words, rows, work } => (kernel, launch, words, *rows, work),
-        };
-        let key = batch.key.unwrap_or_default();
-        let word = |(arg, &word): (&Arg<BufferId>, &u64)| if *arg == Arg::Key { key.as_ptr() as u64 } else { word };
-        let words: smallvec::SmallVec<[u64; 32]> = launch.args.iter().zip(words).map(word).collect();
-        let scratch_bytes = launch.scratch_bytes.next_multiple_of(64);
-        let scratch =
-            if scratch_bytes > 0 { Some(allocate(scratch_bytes.saturating_mul(workers.count))?) } else { None };
-        let slots = batch.slots;
-        let call = |worker: usize, item: &[u32], merging: bool| {
-            let scratch = scratch.as_ref().map_or(0, |scratch| scratch.address() + (worker * scratch_bytes) as u64);
-            // SAFETY: the caller vouches for the words and slots. Items write disjoint rows and slots, and each
-            // worker has its own scratch.
-            unsafe { (kernel.entry)(words.as_ptr(), item.as_ptr(), merging.into(), slots, scratch) }
-        };
-        let cost = rows.saturating_mul(launch.cost);
-        let Some((list, _)) = work else {
-            let units = launch.shared_groups.unwrap_or(rows);
-            let piece = units.div_ceil((cost / workers.choices.piece_cost).max(1)).max(1);
-            let rows = |at: usize| [0, (at * piece) as u32, units.min((at + 1) * piece) as u32, NONE];
-            return Ok(workers.share(units.div_ceil(piece), cost, |worker, at| call(worker, &rows(at), false)));
-        };
-        let mut imbalance = None;
-        for (level, items) in list.levels.iter().enumerate() {
-            let cost = if level == 0 { cost } else { list.slots * launch.cost };
-            let run = |worker, at: usize| call(worker, &items[at * WorkList::ITEM_WORDS..], level > 0);
-            imbalance = imbalance.or(workers.share(items.len() / WorkList::ITEM_WORDS, cost, run));
-        }
-        Ok(imbalance)
+    fn workers<'a>(&'a self, choices: &'a Choices, loan: &'a Loan, timed: bool) -> Workers<'a> {
+        Workers::new(loan.threads.as_deref().unwrap_or(&self.threads), &choices.work, timed)
     }
+}
+
+fn working_bytes(launch: &Launch<'_, Library>, workers: &Workers<'_>) -> usize {
+    match launch {
+        Launch::Kernel { launch, .. } => launch.scratch_bytes.next_multiple_of(64).saturating_mul(workers.count),
+        Launch::Gemm { dtype, products, .. } => gemm::working_bytes(products, *dtype, workers.choices),
+        Launch::Sequence(all) => all.iter().map(|one| working_bytes(one, workers)).max().unwrap_or(0),
+        Launch::Tiles(all) => tiles::Room::of(all, workers).bytes(),
+        Launch::Clear { .. } | Launch::Scatter(_) => 0,
+    }
+}
+
+/// # Safety
+/// As for [`Engine::execute`].
+unsafe fn run(launch: &Launch<'_, Library>, workers: &Workers<'_>, batch: &Batch<'_, ()>) -> Shares {
+    // SAFETY: the caller vouches for each kind of launch, and for the working memory.
+    let imbalance = unsafe {
+        match launch {
+            Launch::Kernel { kernel, launch, words, rows, work } => {
+                run_kernel(kernel, launch, words, *rows, work.as_ref().map(|(list, _)| &**list), workers, batch)
+            }
+            Launch::Gemm { kernel, dtype, products } => {
+                gemm::multiply(kernel.expect("a CPU's matmul has its kernel"), products, *dtype, workers, batch.working)
+            }
+            Launch::Sequence(all) => {
+                let all = all.iter().map(|one| run(one, workers, batch));
+                return all.max_by_key(|shares| shares.parts.len()).unwrap_or_default();
+            }
+            Launch::Tiles(all) => return tiles::run(all, &batch.key.unwrap_or_default(), workers, batch.working),
+            Launch::Scatter(scatter) => tiles::scatter(scatter, workers),
+            &Launch::Clear { address, bytes } => {
+                std::ptr::write_bytes(address as *mut u8, 0, bytes);
+                None
+            }
+        }
+    };
+    Shares { imbalance, parts: Vec::new() }
+}
+
+/// # Safety
+/// As for [`Engine::execute`].
+unsafe fn run_kernel(
+    kernel: &Library,
+    launch: &codegen::Launch<BufferId>,
+    words: &[u64],
+    rows: usize,
+    list: Option<&WorkList>,
+    workers: &Workers<'_>,
+    batch: &Batch<'_, ()>,
+) -> Option<f64> {
+    let (key, slots, working) = (batch.key.unwrap_or_default(), batch.slots, batch.working);
+    let word = |(arg, &word): (&Arg<BufferId>, &u64)| if *arg == Arg::Key { key.as_ptr() as u64 } else { word };
+    let words: smallvec::SmallVec<[u64; 32]> = launch.args.iter().zip(words).map(word).collect();
+    let call = |worker: usize, item: &[u32], merging: bool| {
+        let scratch = working + (worker * launch.scratch_bytes.next_multiple_of(64)) as u64;
+        // SAFETY: the caller vouches for the words and slots. Items write disjoint rows and slots, and each worker has
+        // its own scratch.
+        unsafe { (kernel.entry)(words.as_ptr(), item.as_ptr(), merging.into(), slots, scratch) }
+    };
+    let cost = rows.saturating_mul(launch.cost);
+    let Some(list) = list else {
+        let units = launch.shared_groups.unwrap_or(rows);
+        let piece = units.div_ceil((cost / workers.choices.piece_cost).max(1)).max(1);
+        let rows = |at: usize| [0, (at * piece) as u32, units.min((at + 1) * piece) as u32, NONE];
+        return workers.share(units.div_ceil(piece), cost, |worker, at| call(worker, &rows(at), false));
+    };
+    let mut imbalance = None;
+    for (level, items) in list.levels.iter().enumerate() {
+        let cost = if level == 0 { cost } else { list.slots * launch.cost };
+        let run = |worker, at: usize| call(worker, &items[at * WorkList::ITEM_WORDS..], level > 0);
+        imbalance = imbalance.or(workers.share(items.len() / WorkList::ITEM_WORDS, cost, run));
+    }
+    imbalance
 }
 
 impl Backend for Cpu {
@@ -121,14 +155,17 @@ impl Engine for Cpu {
         Ok(indices.as_ptr() as u64)
     }
 
+    fn working_bytes(&self, launch: &Launch<'_, Library>, choices: &Choices, loan: &Loan) -> usize {
+        working_bytes(launch, &self.workers(choices, loan, false))
+    }
+
     unsafe fn execute(&self, launches: &[Launch<'_, Library>], batch: &Batch<'_, ()>) -> Result<Vec<Timing>> {
-        let threads = batch.loan.threads.as_deref().unwrap_or(&self.threads);
-        let (workers, mut timings) = (Workers::new(threads, &batch.choices.work, batch.timed), Vec::new());
+        let (workers, mut timings) = (self.workers(batch.choices, batch.loan, batch.timed), Vec::new());
         for launch in launches {
             let start = batch.timed.then(Instant::now);
             // SAFETY: the caller vouches for every launch.
-            let imbalance = unsafe { self.launch(launch, &workers, batch) }?;
-            timings.extend(start.map(|start| Timing { start, time: start.elapsed(), imbalance }));
+            let shares = unsafe { run(launch, &workers, batch) };
+            timings.extend(start.map(|start| Timing { start, time: start.elapsed(), shares }));
         }
         Ok(timings)
     }

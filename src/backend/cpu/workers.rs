@@ -11,7 +11,7 @@ pub(super) struct Workers<'a> {
     threads: &'a dyn Threads,
     pub count: usize,
     pub choices: &'a Work,
-    timed: bool,
+    pub timed: bool,
 }
 
 impl<'a> Workers<'a> {

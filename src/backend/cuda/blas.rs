@@ -76,7 +76,7 @@ impl Blas {
     /// # Safety
     /// The context must be current, and the product must describe live matrices of `real`s.
     pub unsafe fn multiply(&self, product: &Product, real: DType) -> Result<()> {
-        let (Product { sizes: [m, n, k], a, b, c }, size) = (*product, real.size());
+        let (Product { sizes: [m, n, k], a, b, c, adds }, size) = (*product, real.size());
         if k == 0 {
             // SAFETY: the result has `m * n` elements.
             let cleared = unsafe { cudarc::driver::sys::cuMemsetD8Async(c, 0, m * n * size, self.context.stream.0) };
@@ -94,7 +94,7 @@ impl Blas {
             let (left, right, result) = (at(b, b_pitch, term, 0), at(a, a_pitch, row, term), at((c, false), n, row, 0));
             let [m, n, k, a_pitch, b_pitch] =
                 [(m - row).min(rows), n, (k - term).min(terms), a_pitch, b_pitch].map(|size| size as i32);
-            let (beta, [pa, pb]) = (u8::from(term > 0), [a_pitch, b_pitch]);
+            let (beta, [pa, pb]) = (u8::from(adds || term > 0), [a_pitch, b_pitch]);
             // SAFETY: this part lies within the matrices that the caller vouches for. cuBLAS is column-major, and so
             // sees each matrix transposed: c' = b' a'.
             check(unsafe {

@@ -214,6 +214,13 @@ impl Heap for Arc<Context> {
         false
     }
 
+    fn free_bytes(&self) -> usize {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the context is current, and both pointers are to live integers.
+        _ = self.bind().map(|()| unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) });
+        free
+    }
+
     fn allocate(&self, bytes: usize) -> Result<(u64, Box<dyn Any + Send + Sync>)> {
         self.bind()?;
         let mut address = 0;

@@ -10,7 +10,7 @@ mod libraries;
 pub(crate) mod nvrtc;
 
 use super::device::{Backend, Runnable, Source};
-use super::engine::{Batch, Engine, Launch, Timing};
+use super::engine::{Batch, Engine, Launch, Scatter, Timing};
 use super::instance::Instance;
 use super::loaded::Loaded;
 use super::loan::Loan;
@@ -153,6 +153,18 @@ impl Cuda {
                 // SAFETY: the caller vouches for the products.
                 products.iter().try_for_each(|product| unsafe { blas.multiply(product, *dtype) })
             }
+            // SAFETY: the caller vouches for each.
+            Launch::Sequence(all) => all.iter().try_for_each(|one| unsafe { self.launch(stream, one, batch) }),
+            Launch::Clear { bytes: 0, .. } => Ok(()),
+            &Launch::Clear { address, bytes } => {
+                // SAFETY: the caller vouches for these bytes.
+                check(unsafe { sys::cuMemsetD8Async(address, 0, bytes, self.context.stream.0) }, "clear a table")
+            }
+            &Launch::Scatter(Scatter { kernel, mut words, width, groups, .. }) => {
+                // SAFETY: these are the kernel's parameters, and the caller vouches for them.
+                unsafe { kernel.launch(groups * width, batch.choices.loops.block, &mut words) }
+            }
+            Launch::Tiles(_) => Err(Error::internal("a GPU's waves have no tiles")),
             Launch::Kernel { kernel, launch, words, rows, work } => {
                 levels(*rows, work).enumerate().try_for_each(|(level, (items, count))| {
                     let word =
@@ -189,7 +201,11 @@ impl Cuda {
         }
         self.context.synchronize()?;
         let timing = |pair: &[Event]| {
-            Ok(Timing { start: began + pair[0].since(&events[0])?, time: pair[1].since(&pair[0])?, imbalance: None })
+            Ok(Timing {
+                start: began + pair[0].since(&events[0])?,
+                time: pair[1].since(&pair[0])?,
+                shares: Default::default(),
+            })
         };
         events.windows(2).map(timing).collect()
     }
@@ -218,6 +234,10 @@ fn signature(launches: &[Launch<'_, Module>], slots: u64) -> Vec<u64> {
                     words.iter().copied().chain(levels(*rows, work).flat_map(|(items, count)| [items, count as u64])),
                 );
             }
+            Launch::Sequence(all) => signature.extend(self::signature(all, slots)),
+            Launch::Clear { address, bytes } => signature.extend([*address, *bytes as u64]),
+            Launch::Scatter(scatter) => signature.extend(scatter.words),
+            Launch::Tiles(_) => {}
             Launch::Gemm { products, .. } => signature.extend(products.iter().flat_map(|product| {
                 product.sizes.map(|size| size as u64).into_iter().chain([product.a.0, product.b.0, product.c])
             })),
@@ -313,7 +333,7 @@ impl Engine for Cuda {
     const ALIGNMENT: u64 = Target::CUDA.vector_bytes as u64;
 
     fn load_kernels(&self, artifact: &Artifact) -> Result<Vec<Arc<Module>>> {
-        if artifact.steps().any(|step| matches!(step.action, Action::Gemm(_))) {
+        if artifact.steps().flat_map(|step| step.parts()).any(|step| matches!(step.action, Action::Gemm(_))) {
             let mut stream = self.stream()?;
             if stream.blas.is_none() {
                 stream.blas = Some(Blas::new(&self.context, &self.pool)?);
@@ -361,7 +381,10 @@ impl Engine for Cuda {
         // SAFETY: passed on to the caller.
         let launch_all = || launches.iter().try_for_each(|launch| unsafe { self.launch(&stream, launch, batch) });
         let (signature, mut seen) = (signature(launches, batch.slots), lock(&batch.history.seen));
-        match seen.find(|(known, _)| *known == signature).filter(|_| launches.len() > 1) {
+        match seen
+            .find(|(known, _)| *known == signature)
+            .filter(|_| !matches!(launches, [] | [Launch::Kernel { .. } | Launch::Gemm { .. }]))
+        {
             Some((_, recording)) => {
                 if recording.is_none() {
                     *recording = Replay::record(&self.context, launch_all)?;

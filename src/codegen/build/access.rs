@@ -54,7 +54,9 @@ impl Builder<'_> {
     /// A row's number, given that the row it follows from, if [`Self::row_source`] names one, is defined.
     pub(super) fn row_number(&mut self, id: RowId) -> Expr {
         let sets = self.ir.sets();
-        if let Some(column) = self.sorted_column(id) {
+        if self.is_position(id) {
+            return EDGE.into();
+        } else if let Some(column) = self.sorted_column(id) {
             return self.parameter(column).at(EDGE);
         }
         match self.kernel.rows[id.index()] {
@@ -99,6 +101,12 @@ impl Builder<'_> {
             Row::Via(map, from) if self.is_prefix(map) => self.sorted_column(from),
             _ => None,
         }
+    }
+
+    /// Whether a row is the loop's own edge in a table that is in the loop's order.
+    fn is_position(&self, id: RowId) -> bool {
+        let Some(Arg::Column { by, of }) = self.sorted_column(id) else { return false };
+        self.layout.counts_all_edges && self.ir.sets().is_position(of, by)
     }
 
     fn is_prefix(&self, map: MapId) -> bool {

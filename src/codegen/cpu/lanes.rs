@@ -39,7 +39,16 @@ impl Lanes {
         let chunks = frame.width.div_ceil(lanes);
         let vectors = group / packed * chunks;
         let (holds_wide, has_idle_lanes) = (vectors <= choices.held, frame.heads == 1);
-        let layout = Layout { lanes, group, chunks, vectors, holds_wide, holds_loads: false, has_idle_lanes };
+        let layout = Layout {
+            lanes,
+            group,
+            chunks,
+            vectors,
+            holds_wide,
+            holds_loads: false,
+            has_idle_lanes,
+            counts_all_edges: true,
+        };
         Self { frame, layout, packed, block, most }
     }
 

@@ -52,8 +52,16 @@ impl Threads {
         };
         let chunks = vectors.div_ceil(threads);
         let holds_wide = chunks <= choices.held;
-        let layout =
-            Layout { lanes, group: 1, chunks, vectors: chunks, holds_wide, holds_loads: true, has_idle_lanes: false };
+        let layout = Layout {
+            lanes,
+            group: 1,
+            chunks,
+            vectors: chunks,
+            holds_wide,
+            holds_loads: true,
+            has_idle_lanes: false,
+            counts_all_edges: false,
+        };
         Self { frame, layout, threads, walkers, size, target: *target }
     }
 

@@ -66,7 +66,16 @@ fn no_choice_prefetches_past_the_padding_of_a_list() {
     let (target, lanes) = (Target::cpu(16), 4);
     let choices = crate::target::Loops { prefetch_edges: [1000, 2000], ..Choices::of(&target).loops };
     let (holds_wide, holds_loads, has_idle_lanes) = (true, false, false);
-    let layout = Layout { lanes, group: 1, chunks: 1, vectors: 1, holds_wide, holds_loads, has_idle_lanes };
+    let layout = Layout {
+        lanes,
+        group: 1,
+        chunks: 1,
+        vectors: 1,
+        holds_wide,
+        holds_loads,
+        has_idle_lanes,
+        counts_all_edges: false,
+    };
     prefetch::prefetch(&mut body, 1, layout, &target, &choices);
     let last = LIST.at(EDGE + IndexMap::PADDING);
     assert!(walk(&body).any(|stmt| matches!(stmt, Stmt::Do(fetch) if fetch.any(&mut |part| *part == last))));

@@ -74,11 +74,11 @@ impl<'a> Lowering<'a> {
         }
         self.members.push(output);
         self.kernel.members.push(output.root);
-        match self.kernel.indexing.views(self.ir[output.value()].ty.shape.size())[..] {
+        match &self.roots.covers(self.ir, output.value(), self.kernel.frame())[..] {
             [] => Err(Misfit::Conflict),
-            [view] => self.store(output, view),
+            [views] => self.store_all(output, views),
             // As many heads as lanes: the row may lie along either.
-            [first, second, ..] => match (self.clone().store(output, first), self.store(output, second)) {
+            [first, second, ..] => match (self.clone().store_all(output, first), self.store_all(output, second)) {
                 (Ok(first), Ok(second)) if second.cost() < first.cost() => Ok(second),
                 (first @ Ok(_), _) | (first, Err(_)) => first,
                 (_, second) => second,
@@ -90,6 +90,10 @@ impl<'a> Lowering<'a> {
         cost(self.ir, &self.kernel, &self.roots.choices)
     }
 
+    fn store_all(self, output: Output, views: &[Index]) -> Result<Self, Misfit> {
+        views.iter().try_fold(self, |lowering, &view| lowering.store(output, view))
+    }
+
     fn store(mut self, output: Output, view: Index) -> Result<Self, Misfit> {
         let root = output.root;
         let row = self.output_row(self.ir[root].ty.set).ok_or(Misfit::Conflict)?;
@@ -98,7 +102,8 @@ impl<'a> Lowering<'a> {
         if !self.can_store(value, row) {
             return Err(Misfit::Conflict);
         }
-        self.kernel.stores.push((self.place(root, root, row, index), value));
+        let place = self.place(root, root, row, index);
+        self.kernel.stores.push((place, value));
         Ok(self)
     }
 
@@ -175,13 +180,16 @@ impl<'a> Lowering<'a> {
     }
 
     /// The memory of `source`, as rows of `node`.
-    fn place(&self, source: NodeId, node: NodeId, row: RowId, index: Index) -> Place {
+    fn place(&mut self, source: NodeId, node: NodeId, row: RowId, index: Index) -> Place {
+        let network = self.roots.network_of(self.ir, source);
+        let row = network.map_or(row, |network| self.row(Row::Via(network.position, row)));
         let (dtype, row_size) = (self.ir.storage(source), self.ir[node].ty.shape.size());
         Place { node: source, dtype, row, row_size, index, is_residue: false }
     }
 
     fn load(&mut self, source: NodeId, node: NodeId, row: RowId, index: Index) -> Lowered {
-        self.push(Instr::Load(self.place(source, node, row, index)))
+        let place = self.place(source, node, row, index);
+        self.push(Instr::Load(place))
     }
 
     /// Adds an instruction, unless the kernel has it already.

@@ -116,6 +116,10 @@ impl Lowering<'_> {
             if start <= *reached.start() || begin > *reached.end() {
                 continue;
             }
+            // Each lane would compute all the pieces, where storing them only takes room in a tile.
+            if joined.is_some() && source.size() > 1 && self.roots.network_of(ir, node).is_some() {
+                return Err(Misfit::Store(node));
+            }
             let mut window = axes(shape, |axis| source.stride(axis));
             (window[axis].start, window[axis].length) = (begin, source.dim(axis));
             let index = self.through(index, &window)?;

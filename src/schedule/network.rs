@@ -1,0 +1,24 @@
+//! A set of edges whose work runs in waves.
+
+use crate::ir::{Ir, MapId, MapKind, NodeId, SetId, SetKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Network {
+    pub edges: SetId,
+    /// To the end whose vertices a wave has whole, and to the other.
+    pub by: MapId,
+    pub other: MapId,
+    /// From an edge to its place when all are sorted `by` that end. The network's own tables are in this order.
+    pub position: MapId,
+}
+
+pub(super) fn networks(ir: &mut Ir, results: &[NodeId]) -> Vec<Network> {
+    let (found, sets) = (ir.edge_networks(results), &mut ir.declared.sets);
+    let network = |(edges, end): (SetId, crate::ir::End)| {
+        let [by, other] = [end, end.other()].map(|end| sets.intern_map(MapKind::End(edges, end)));
+        let sorted = sets.intern_set(SetKind::Sorted(by));
+        let unsort = sets.intern_map(MapKind::Unsort(sorted));
+        Network { edges, by, other, position: sets.intern_map(MapKind::Inverse(unsort)) }
+    };
+    found.into_iter().map(network).collect()
+}
