@@ -1,7 +1,7 @@
 """Sets Sunstar's figures beside the peers', and judges the goals, which are for an H100."""
 
 from steps import Figures
-from work import EPOCHS
+from work import EPOCHS, NETWORKS
 
 COPY_SHARE, GAT_RATIO = 70, 5
 
@@ -31,9 +31,15 @@ def summarise(figures: Figures, judges: bool) -> list[str]:
         for epoch in EPOCHS
         if any(name.startswith(f"{epoch.name},") for name in figures)
     ]
+    networks = [
+        f"| {name} | {cell(f'{name}, Sunstar, ms')} | {beside(name, 'PyTorch', None)} |"
+        for name in NETWORKS
+        if f"{name}, PyTorch, ms" in figures
+    ]
     return [
         *table(["sweep", "ms", "% of copy bandwidth", "cuSPARSE, ms", "ratio"], sweeps),
         *table(["epoch", "ms", "PyG, ms", "ratio", "compiled PyG, ms", "ratio"], epochs),
+        *table(["edge network", "ms", "PyTorch, ms", "ratio"], networks),
     ]
 
 

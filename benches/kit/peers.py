@@ -1,4 +1,4 @@
-"""Times one process's worth of PyG and cuSPARSE. Prints each figure as a line of JSON, as soon as it is known."""
+"""Times one process's worth of PyTorch, PyG and cuSPARSE. Prints each figure at once, as a line of JSON."""
 
 import argparse
 import json
@@ -8,12 +8,13 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
+import edge_networks
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch_geometric import nn, utils
-from work import EPOCHS, SUM_WIDTHS, TIMED, WARM_UP, Epoch
+from work import EPOCHS, NETWORKS, SUM_WIDTHS, TIMED, WARM_UP, Epoch
 
 ATTENTION = {"gat": nn.GATConv, "gatv2": nn.GATv2Conv, "transformer": nn.TransformerConv}
 
@@ -23,6 +24,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], required=True)
     parser.add_argument("--sums", type=Path, help="time cuSPARSE's sums on this graph")
     parser.add_argument("--epoch", nargs=2, action="append", default=[], metavar=("NAME", "GRAPH"))
+    parser.add_argument("--networks", nargs="+", type=Path, default=[], help="folders to make, named after the models")
     parser.add_argument("--compile", action="store_true", help="pass the models through torch.compile")
     args = parser.parse_args()
     if args.sums:
@@ -37,6 +39,10 @@ def main() -> None:
         forms = graph_forms(epoch.model, edges, len(x))[: 1 if args.compile else None]
         fastest = min(epoch_ms(epoch, graph, x, targets, args.compile) for graph in forms)
         tell(f"{name}, {'compiled PyG' if args.compile else 'PyG'}, ms", fastest)
+    for folder in args.networks:
+        edge_networks.make(folder.name, folder, 0, NETWORKS[folder.name] if args.device == "cpu" else None)
+        step = edge_networks.trainer(*edge_networks.load(folder.name, folder, torch.float32, device=args.device))
+        tell(f"{folder.name}, PyTorch, ms", median(wall_ms, step))
 
 
 def tell(name: str, figure: float) -> None:
@@ -74,11 +80,6 @@ def layer(epoch: Epoch, inputs: int, width: int, heads: int) -> torch.nn.Module:
     if epoch.model in ATTENTION:
         loops = {} if epoch.model == "transformer" else {"add_self_loops": False}
         return ATTENTION[epoch.model](inputs, width, heads=heads, dropout=epoch.dropout, **loops)
-    if epoch.model == "edgeconv":
-        dense = torch.nn.Linear
-        return nn.EdgeConv(
-            torch.nn.Sequential(dense(2 * inputs, epoch.hidden), torch.nn.ReLU(), dense(epoch.hidden, width))
-        )
     return nn.GCNConv(inputs, width, normalize=False) if epoch.model == "gcn" else nn.SAGEConv(inputs, width)
 
 

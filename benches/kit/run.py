@@ -18,11 +18,11 @@ from pathlib import Path
 
 from goals import summarise
 from steps import Figures, Runner, Step
-from work import EPOCHS, SUM_GRAPH, SUM_WIDTHS, TIMED, WARM_UP, Epoch
+from work import EPOCHS, NETWORKS, SUM_GRAPH, SUM_WIDTHS, TIMED, WARM_UP, Epoch
 
 KIT = Path(__file__).resolve().parent
 SECONDS, REHEARSAL_SECONDS = 470, 3600
-STAGES = ["tests", "sanitizers", "sweeps", "epochs", "peers", "kernels", "counters", "ablation", "compiled"]
+STAGES = ["tests", "sanitizers", "sweeps", "epochs", "peers", "networks", "kernels", "counters", "ablation", "compiled"]
 # What Nsight Compute reads for each kernel.
 COUNTERS = [
     "gpu__time_duration.sum",
@@ -115,7 +115,7 @@ class Kit:
         for epoch in self.chosen("epoch"):
             # A sampled epoch is a hundred steps.
             skipped, count = (1, 3) if epoch.fanout or self.is_rehearsal else (WARM_UP, WARM_UP + TIMED)
-            read = partial(read_epoch, f"{epoch.name}, Sunstar, ms", skipped)
+            read = partial(read_times, f"{epoch.name}, Sunstar, ms", "epoch_ms", skipped)
             self.run(Step(f"epoch: {epoch.name}", 40, self.train(epoch, count), read, must_print="epoch_ms"))
 
     def peers(self) -> None:
@@ -125,13 +125,23 @@ class Kit:
             arguments += ["--sums", self.graph(SUM_GRAPH)]
         self.run_peers("peers", arguments)
 
+    def networks(self) -> None:
+        """PyTorch goes first, since it makes the data and the weights."""
+        folders = [self.scratch / name for name in NETWORKS if self.only.search(f"network: {name}")]
+        self.run_peers("peers' networks", ["--networks", *folders] if folders else [])
+        skipped, count = (0, 1) if self.is_rehearsal else (WARM_UP, WARM_UP + TIMED)
+        for folder in folders:
+            command = program("networks", f"--steps {count} {folder.name}", folder)
+            read = partial(read_times, f"{folder.name}, Sunstar, ms", "step_ms", skipped)
+            self.run(Step(f"network: {folder.name}", 40, command, read, must_print='"device":"cuda'))
+
     def compiled(self) -> None:
         epochs = self.chosen("compiled", lambda epoch: epoch.name.startswith("gat 8x8 on") and epoch.graph != "hub")
         self.run_peers("compiled peers", self.peer_arguments(epochs), "--compile")
 
     def kernels(self) -> None:
         """Each kernel's time, by CUDA events."""
-        for epoch in self.chosen("kernels", lambda epoch: epoch.model != "edgeconv" and self.is_studied(epoch)):
+        for epoch in self.chosen("kernels", self.is_studied):
             command = [*self.train(epoch, 2 if self.is_rehearsal else 9), "--profile", str(self.scratch / "profile")]
             self.run(Step(f"kernels: {epoch.name}", 40, command, must_print="in all", is_reported=True))
 
@@ -183,8 +193,6 @@ class Kit:
         return command if self.is_rehearsal else [shutil.which(name) or str(toolkit / "bin" / name), *flags, *command]
 
     def train(self, epoch: Epoch, count: int) -> list[str]:
-        if epoch.model == "edgeconv":
-            return program("edge_network", f"--hidden {epoch.hidden} --epochs {count}", self.graph(epoch.graph))
         flags = f"train --device cuda --model {epoch.model} --hidden {epoch.hidden} --dropout {epoch.dropout}"
         flags += f" --heads {epoch.heads}" * (epoch.heads > 1) + f" --fanout {epoch.fanout}" * bool(epoch.fanout)
         return program("sunstar", f"{flags} --epochs {count} --json --data", self.graph(epoch.graph))
@@ -198,8 +206,8 @@ class Kit:
             self.run(Step(name, 120, command, lambda line: json.loads(line) if line.startswith('{"') else {}))
 
 
-def read_epoch(name: str, skipped: int, line: str) -> Figures:
-    return {name: statistics.median(json.loads(line)["epoch_ms"][skipped:])} if line.startswith('{"') else {}
+def read_times(name: str, key: str, skipped: int, line: str) -> Figures:
+    return {name: statistics.median(json.loads(line)[key][skipped:])} if line.startswith('{"') else {}
 
 
 def read_sweep(line: str) -> Figures:

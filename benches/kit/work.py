@@ -7,6 +7,9 @@ WARM_UP, TIMED = 8, 16
 # On `million`, a table of 64 features is 256 MB, five times an H100's L2 cache.
 SUM_GRAPH, SUM_WIDTHS = "million", [16, 47, 64, 100, 128, 256]
 
+# The models of edge_networks.py, each with the vertices that a rehearsal gives it.
+NETWORKS = {"edgeconv": 32, "egnn": 80, "painn": 80, "nequip": 80, "mgn": 32}
+
 
 class Epoch(NamedTuple):
     """A training epoch of two layers, on a graph of make_graphs.py."""
@@ -36,7 +39,6 @@ EPOCHS = [
     Epoch("arxiv-like", "gat", 10, heads=4),
     Epoch("arxiv-like", "gatv2", 8, heads=8),
     Epoch("arxiv-like", "transformer", 8, heads=8),
-    Epoch("arxiv-like", "edgeconv", 64),
     Epoch("arxiv-like", "sage", 64, fanout="15,10"),
     Epoch("hub", "gat", 8, heads=8),
     Epoch("cora-like", "gcn", 16, dropout=0.5),

@@ -3,6 +3,7 @@
 mod counts;
 mod faults;
 mod lending;
+mod networks;
 mod saved;
 mod steady;
 
