@@ -25,13 +25,8 @@ TOLERANCE = 2e-3
 
 
 def run(command: list[object], **environment: str) -> dict[str, Any]:
-    """The JSON that a command prints, with its peak memory."""
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=os.environ | environment) as process:
-        output = process.stdout.read() if process.stdout else b""
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"failed: {command}")
-    return {"rss": usage.ru_maxrss * 1024} | dict(json.loads(output))
+    """The JSON that a command prints."""
+    return dict(json.loads(subprocess.check_output(list(map(str, command)), env=os.environ | environment)))
 
 
 def check_gradients(build: Path, name: str, folder: Path) -> float:

@@ -167,7 +167,7 @@ impl Choices {
             candidates: 48,
             repeated_percent: 80,
             narrow_bytes: 96,
-            narrow_cost: 64,
+            narrow_cost: 32,
         };
         // A GPU's local arrays must be registers, so what it holds it unrolls. A CPU's may lie in its nearest cache.
         let held = if is_cpu { 64 } else { target.registers / 16 };

@@ -56,11 +56,16 @@ fn main() -> Outcome<()> {
         times.push(start.elapsed().as_secs_f64() * 1e3);
     }
     options.gradients.map(|path| state.save(path)).transpose()?;
-    println!(
-        "{}",
-        json!({ "device": device.to_string(), "loss": losses, "step_ms": times, "peak_bytes": device.peak_bytes() })
-    );
+    let (name, peak, rss) = (device.to_string(), device.peak_bytes(), peak_rss());
+    println!("{}", json!({ "device": name, "loss": losses, "step_ms": times, "peak_bytes": peak, "rss": rss }));
     Ok(())
+}
+
+/// What `wait4` tells a parent is never less than that parent's own memory.
+fn peak_rss() -> Option<usize> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?.trim().strip_suffix(" kB")?;
+    Some(kilobytes.parse::<usize>().ok()? * 1024)
 }
 
 /// The inputs, and NequIP's table of Gaunt coefficients.

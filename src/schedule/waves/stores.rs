@@ -23,13 +23,11 @@ pub(super) fn choose(tables: &mut Tables, choices: &Fusion) -> Vec<Vec<usize>> {
     let (narrow, wide): (Vec<usize>, Vec<usize>) = (0..tables.all.len())
         .filter(is_free_to_choose)
         .partition(|&table| tables.all[table].bytes <= choices.narrow_bytes);
-    // Starting from all of them finds those that spare a wide table only together.
-    narrow.iter().for_each(|&table| tables.all[table].is_stored = true);
     let mut planner = Planner::new(tables);
-    for &table in narrow.iter().rev() {
-        if planner.spared(table).0 < planner.tables.all[table].bytes * choices.narrow_cost {
-            planner.toggle(table);
-        }
+    // A chain of narrow tables is kept at its start in one order, and at its end in the other. Either may be smaller.
+    let backwards: Vec<usize> = narrow.iter().rev().copied().collect();
+    if planner.store_narrow(&narrow, choices) < planner.store_narrow(&backwards, choices) {
+        planner.store_narrow(&narrow, choices);
     }
     planner.store_best(&wide, planner.tables.once * choices.repeated_percent / 100);
     let computed = |(pass, reached): (usize, &FxHashSet<usize>)| {
@@ -44,9 +42,19 @@ impl<'a> Planner<'a> {
         let (mut wanted, mut own) = (vec![Vec::new(); passes], vec![Vec::new(); passes]);
         tables.sinks.iter().for_each(|sink| wanted[sink.pass].extend(&sink.reads));
         tables.all.iter().enumerate().for_each(|(at, table)| own[table.home].push(at));
-        let mut planner = Self { tables, wanted, own, reached: Vec::new() };
-        planner.reached = (0..passes).map(|pass| planner.reach(pass)).collect();
-        planner
+        Self { tables, wanted, own, reached: Vec::new() }
+    }
+
+    /// Gives the bytes that are stored. Starting from all of them finds those that spare a wide table only together.
+    fn store_narrow(&mut self, order: &[usize], choices: &Fusion) -> usize {
+        order.iter().for_each(|&table| self.tables.all[table].is_stored = true);
+        self.reached = (0..self.wanted.len()).map(|pass| self.reach(pass)).collect();
+        for &table in order {
+            if self.spared(table).0 < self.tables.all[table].bytes * choices.narrow_cost {
+                self.toggle(table);
+            }
+        }
+        self.tables.all.iter().filter(|table| table.is_stored).map(|table| table.bytes).sum()
     }
 
     fn store_best(&mut self, candidates: &[usize], bearable: usize) {
