@@ -62,6 +62,7 @@ impl Code {
 }
 
 impl Artifact {
+    #[cfg(feature = "cuda")]
     pub fn steps(&self) -> impl Iterator<Item = &Step> {
         self.phases.iter().flatten()
     }
