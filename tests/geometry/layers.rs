@@ -94,9 +94,10 @@ fn a_convolution_sweeps_once_for_each_degree_and_stores_no_product() {
         sums.iter().enumerate().for_each(|(degree, &sum)| t.output(&degree.to_string(), sum));
     });
     let plan = program.unwrap().plan_run(["0", "1", "2"]).unwrap();
-    // Only the small matrices of the six paths between degrees above 0, whatever the number of channels.
-    let matrices = 3 + 5 + 3 * 3 + 5 * 3 + 3 * 5 + 5 * 5;
-    assert!(plan.sweep_count() <= 3 && plan.bytes_per_edge() <= 4 * matrices, "{plan}");
+    // The paths' small matrices are made a wave at a time, by steps that gather nothing.
+    let text = plan.to_string();
+    let gathering = text.split("CUDA fuses").next().unwrap().lines().filter(|line| line.contains("S:src"));
+    assert_eq!((gathering.count(), plan.bytes_per_edge()), (3, 0), "{plan}");
 }
 
 #[test]
