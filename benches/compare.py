@@ -37,13 +37,13 @@ class Case(NamedTuple):
 ATTENTION = ("pyg", "dgl")
 SUMS = ("pyg-csr", "dgl")
 CASES = [
-    Case("gat", "arxiv-like", 5, ATTENTION),
-    Case("gat", "hub", 6, ATTENTION),
-    Case("gat", "reddit-like", 7, ATTENTION),
-    Case("gatv2", "arxiv-like", 6, ATTENTION),
-    Case("gcn", "arxiv-like", 2, SUMS),
-    Case("sage", "arxiv-like", 2, SUMS),
-    Case("gin", "arxiv-like", 2, SUMS),
+    Case("gat", "arxiv-like", 8, ATTENTION),
+    Case("gat", "hub", 7, ATTENTION),
+    Case("gat", "reddit-like", 12, ATTENTION),
+    Case("gatv2", "arxiv-like", 7, ATTENTION),
+    Case("gcn", "arxiv-like", 2.5, SUMS),
+    Case("sage", "arxiv-like", 2.5, SUMS),
+    Case("gin", "arxiv-like", 2.5, SUMS),
     Case("gcn", "arxiv-like", 1.15, ("torch-bag",)),
     Case("gcn", "cora", 3, ("pyg", *SUMS), 0.5),
     Case("gat", "cora", 3, ("pyg", "dgl"), 0.6),

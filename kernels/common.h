@@ -27,6 +27,11 @@ SS_INLINE real ss_keep_one(u32 row_key, u32 column, u32 threshold) {
     return ss_mix(row_key + column * SS_GOLDEN) >> 8 >= threshold;
 }
 
+// A number that a launch passes as the low bytes of a word.
+SS_INLINE real ss_passed(u64 word) {
+    union { u64 word; real number; } both = {word};
+    return both.number;
+}
 SS_INLINE int ss_clamp(int x, int last) { return x < 0 ? 0 : x > last ? last : x; }
 SS_INLINE u32 ss_picked(real id, u32 bound) { return id >= 0 && id < (double)bound ? (u32)id : SS_NONE; }
 // What an integer loses on becoming a double. The largest round up to 2^63, which no i64 holds.

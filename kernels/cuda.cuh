@@ -99,8 +99,23 @@ SS_ELEMENT(i64, i64, real, ss_encode_i64)
 SS_ELEMENT(bool, u8, real, bool)
 SS_INLINE vec ss_load_residue(const i64 *p, int) { SS_LANEWISE(ss_read_residue(p + j)) }
 
-// The lanes of the aligned group of `size` threads that this one is in.
+// The lanes of the aligned group of `size` threads that this one is in. Each SS_TOGETHER threads take the same branches,
+// and where that is a warp, the mask is a constant.
 SS_INLINE u32 ss_group_mask(u32 size) { return size == 32 ? ~0u : ((1u << size % 32) - 1) << (threadIdx.x % 32 & -size); }
+
+// Dropout's keys for N edges. Threads that have the same edges hash one each.
+template <int N> SS_INLINE void ss_row_keys(Key key, u32 site, const u32 (&rows)[N], u32 (&keys)[N]) {
+    constexpr int SHARING = N < SS_TOGETHER ? N : SS_TOGETHER;
+    _Pragma("unroll") for (int first = 0; first < N; first += SHARING) {
+        // As a choice, this would become an index, and put the rows on the stack.
+        u32 row = 0;
+        _Pragma("unroll") for (int j = 0; j < SHARING; j++) row += rows[first + j] * (threadIdx.x % SHARING == j);
+        const u32 own = ss_row_key(key, site, row);
+        _Pragma("unroll") for (int j = 0; j < SHARING; j++) {
+            keys[first + j] = SHARING == 1 ? own : __shfl_sync(ss_group_mask(SS_TOGETHER), own, j, SHARING);
+        }
+    }
+}
 
 // Reduces over a head: first within a thread, then among its SS_THREADS threads. Each ends with the same bits.
 #define SS_ACROSS(name, join)                                                                   \
@@ -108,7 +123,7 @@ SS_INLINE u32 ss_group_mask(u32 size) { return size == 32 ? ~0u : ((1u << size %
         real x = parts[0][0];                                                                   \
         SS_EACH_LANE(j) if (j > 0) x = join(x, parts[0][j]);                                    \
         _Pragma("unroll") for (int step = SS_THREADS / 2; step > 0; step /= 2) {                \
-            x = join(x, __shfl_xor_sync(ss_group_mask(SS_THREADS), x, step));                   \
+            x = join(x, __shfl_xor_sync(ss_group_mask(SS_TOGETHER), x, step));                  \
         }                                                                                       \
         return x;                                                                               \
     }
@@ -128,13 +143,16 @@ template <class T> SS_INLINE bool ss_lags(const T *row, int lane) {
 template <int N> SS_INLINE int ss_column(int turn, bool lags, int lane) {
     return ((lags ? (turn + N - 1) % N : turn) * SS_THREADS + lane) * SS_LANES;
 }
-template <auto load, class T, int N> SS_INLINE void ss_load_row(const T *row, int lane, vec (&chunks)[N]) {
+template <auto load, class T, int N> SS_INLINE void ss_load_row(const T *row, int lane, vec (&turns)[N]) {
     const bool lags = ss_lags(row, lane);
-    vec turns[N] = {};
     _Pragma("unroll") for (int turn = 0; turn < N; turn++) {
         const int d = ss_column<N>(turn, lags, lane);
-        if ((turn > 0 && turn < N - 1) || d < SS_WIDTH) turns[turn] = load(row + d, SS_LANES);
+        turns[turn] = (turn > 0 && turn < N - 1) || d < SS_WIDTH ? load(row + d, SS_LANES) : vec{};
     }
+}
+// This waits for the loads, so it comes after those of all the edges in flight.
+template <class T, int N> SS_INLINE void ss_straighten(const T *row, int lane, const vec *turns, vec (&chunks)[N]) {
+    const bool lags = ss_lags(row, lane);
     _Pragma("unroll") for (int k = 0; k < N; k++) {
         SS_EACH_LANE(j) chunks[k][j] = lags ? turns[(k + 1) % N][j] : turns[k][j];
     }

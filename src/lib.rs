@@ -67,13 +67,14 @@ mod runtime;
 mod schedule;
 mod target;
 
+pub use backend::Matmul;
 pub use base::{DType, Error, ErrorKind, Init, Result};
 pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values, Vertex, Vertices, concat, einsum};
 pub use graph::{Batch, Graph, Lattice, Loader, NeighborList, Sample, Sampler};
 #[cfg(feature = "safetensors")]
 pub use runtime::Saved;
 pub use runtime::{
-    Device, Element, Export, Inputs, Mode, Names, Plan, Profile, Program, Pullback, Span, State, Tensor, Vjp,
+    Device, Element, Export, Inputs, Mode, Names, Plan, Profile, Program, Pullback, Span, State, Tensor, Tuning, Vjp,
 };
 
 /// Writes a program a call at a time, for a binding to another language. Not part of the API: it may change in any

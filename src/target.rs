@@ -4,6 +4,7 @@
 //! and its saved form hold on every machine of that level.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::fmt;
 
 /// What kernels are written in.
@@ -88,6 +89,10 @@ pub(crate) struct Fusion {
     /// A table of edges this narrow is stored anyway, if that spares so many multiply-adds for each of its bytes.
     pub narrow_bytes: usize,
     pub narrow_cost: usize,
+    /// A sum of rows up to this size may be relayed by a sweep that gathers larger ones.
+    pub relayed_bytes: usize,
+    /// The rows that a graph's tour takes the cache to hold. With 0, vertices keep their numbers.
+    pub cached_rows: usize,
 }
 
 /// The shape of a kernel's loops. Of these, only `group` may change rounding.
@@ -112,6 +117,8 @@ pub(crate) struct Loops {
     /// The most edges whose loads are in flight at once, and the registers that they may take.
     pub in_flight: usize,
     pub load_registers: usize,
+    /// The registers that those and the rows which stay from edge to edge may take.
+    pub loop_registers: usize,
     /// A loop with more values than this has work enough to hide its loads.
     pub batched_values: usize,
     /// The threads of a block.
@@ -136,6 +143,8 @@ pub(crate) struct Work {
     pub part_terms: usize,
     pub product_parts: usize,
     pub part_elements: usize,
+    /// With more matrices than this, a GPU multiplies by all in one launch, and not by each in cuBLAS.
+    pub library_matrices: usize,
     /// The scratch memory of a wave of an edge network, and of a CPU's tile, each within a range of edges.
     pub wave_bytes: usize,
     pub wave_edges: [usize; 2],
@@ -168,6 +177,8 @@ impl Choices {
             repeated_percent: 80,
             narrow_bytes: 96,
             narrow_cost: 32,
+            relayed_bytes: 64,
+            cached_rows: if is_cpu { 4096 } else { 0 },
         };
         // A GPU's local arrays must be registers, so what it holds it unrolls. A CPU's may lie in its nearest cache.
         let held = if is_cpu { 64 } else { target.registers / 16 };
@@ -183,6 +194,7 @@ impl Choices {
             prefetch_row_bytes: 16 * target.line_bytes,
             in_flight: 4,
             load_registers: target.registers * 3 / 8,
+            loop_registers: target.registers / 2,
             batched_values: 64,
             block: 4 * target.warp,
         };
@@ -198,13 +210,57 @@ impl Choices {
             part_terms: 1024,
             product_parts: 64,
             part_elements: 1 << 22,
+            library_matrices: 8,
             wave_bytes: if is_cpu { 8 * target.l2_bytes } else { target.l2_bytes },
-            wave_edges: if is_cpu { [1 << 12, 1 << 14] } else { [1 << 15, 1 << 18] },
+            wave_edges: if is_cpu { [1 << 12, 1 << 16] } else { [1 << 15, 1 << 18] },
             tile_bytes: target.l2_bytes / 2,
             tile_edges: [96, 768],
             strands: 16,
         };
         Self { fusion, loops, work }
+    }
+}
+
+/// A choice that leaves the bits alone, and so may be tuned: its name, and the values worth trying.
+pub(crate) struct Knob {
+    pub name: &'static str,
+    pub values: &'static [usize],
+    pub field: fn(&mut Choices) -> &mut usize,
+}
+
+impl Knob {
+    /// Those that matter to a CPU, or to a GPU, the most promising first.
+    pub fn all(is_cpu: bool) -> &'static [Self] {
+        if is_cpu { &Self::ALL[..5] } else { &Self::ALL[5..] }
+    }
+
+    const ALL: [Self; 8] = [
+        Self {
+            name: "prefetch_bytes",
+            values: &[2 << 10, 4 << 10, 8 << 10, 16 << 10],
+            field: |all| &mut all.loops.prefetch_bytes,
+        },
+        Self { name: "unrolled_values", values: &[0, 11, 32, 96], field: |all| &mut all.loops.unrolled_values },
+        Self { name: "prefetch_row_bytes", values: &[128, 256, 1024], field: |all| &mut all.loops.prefetch_row_bytes },
+        Self { name: "shared_cost", values: &[1 << 15, 1 << 17, 1 << 19], field: |all| &mut all.work.shared_cost },
+        Self { name: "piece_cost", values: &[1 << 13, 1 << 15, 1 << 17], field: |all| &mut all.work.piece_cost },
+        Self { name: "block", values: &[64, 128, 256], field: |all| &mut all.loops.block },
+        Self { name: "in_flight", values: &[1, 2, 4], field: |all| &mut all.loops.in_flight },
+        Self { name: "loop_registers", values: &[48, 64, 96, 128], field: |all| &mut all.loops.loop_registers },
+    ];
+}
+
+/// Values for some knobs, by name. Any other name or value is passed over, so no stored trial can do harm.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trial(pub BTreeMap<String, usize>);
+
+impl Trial {
+    pub fn applied_to(&self, mut choices: Choices) -> Choices {
+        for knob in &Knob::ALL {
+            let value = self.0.get(knob.name).filter(|value| knob.values.contains(value));
+            value.into_iter().for_each(|&value| *(knob.field)(&mut choices) = value);
+        }
+        choices
     }
 }
 

@@ -22,7 +22,8 @@ from work import EPOCHS, NETWORKS, SUM_GRAPH, SUM_WIDTHS, TIMED, WARM_UP, Epoch
 
 KIT = Path(__file__).resolve().parent
 SECONDS, REHEARSAL_SECONDS = 470, 3600
-STAGES = ["tests", "sanitizers", "sweeps", "epochs", "peers", "networks", "kernels", "counters", "ablation", "compiled"]
+STAGES = ["tests", "sanitizers", "sweeps", "epochs", "peers", "networks", "pytorch"]
+STAGES += ["kernels", "counters", "ablation", "compiled"]
 # What Nsight Compute reads for each kernel.
 COUNTERS = [
     "gpu__time_duration.sum",
@@ -43,6 +44,8 @@ def main() -> int:
     parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="choose steps by their names")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
+    if not (KIT / "bin").exists():
+        shutil.unpack_archive(KIT / "bin.tar.gz", KIT)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.setdefault("SUNSTAR_CACHE", scratch)
         # Sunstar then uses PyTorch's own NVRTC and cuBLAS, wherever that Python is.
@@ -134,6 +137,23 @@ class Kit:
             command = program("networks", f"--steps {count} {folder.name}", folder)
             read = partial(read_times, f"{folder.name}, Sunstar, ms", "step_ms", skipped)
             self.run(Step(f"network: {folder.name}", 40, command, read, must_print='"device":"cuda'))
+
+    def pytorch(self) -> None:
+        """The Python package beside PyG, on unchanged models whose losses must agree."""
+        site, graph = self.scratch / "site", self.graph("arxiv-like")
+        shutil.unpack_archive(next(KIT.glob("sunstar-*.whl")), site, "zip")
+        os.environ["PYTHONPATH"] = str(site)
+        for name in ("gat", "gcn"):
+            flags = [
+                "--rounds",
+                1,
+                "--device",
+                "cpu" if self.is_rehearsal else "cuda",
+                "--only",
+                f"{name} on {graph.stem}",
+            ]
+            if self.only.search(f"pytorch: {name}"):
+                self.run(Step(f"pytorch: {name}", 40, python("pytorch.py", self.scratch, *flags), is_reported=True))
 
     def compiled(self) -> None:
         epochs = self.chosen("compiled", lambda epoch: epoch.name.startswith("gat 8x8 on") and epoch.graph != "hub")

@@ -6,8 +6,8 @@ use super::{
     Action, Artifact, Code, ExchangeStep, GemmStep, KernelStep, ScatterStep, Signature, Step, Table, WavesStep,
 };
 use crate::codegen::{self, Source};
-use crate::ir::{Exchange, NodeId};
-use crate::schedule::{self, Buffer, BufferId, BufferKind, Exchanges, Gemm, Kernel, Scatter, Schedule, Waves};
+use crate::ir::{Exchange, NodeId, SetId, SetKind};
+use crate::schedule::{self, Buffer, BufferId, BufferKind, Domain, Exchanges, Gemm, Kernel, Scatter, Schedule, Waves};
 use crate::target::{Choices, Language, Target};
 
 pub(crate) fn from_schedule(schedule: &Schedule, signature: Signature, target: Target, choices: Choices) -> Artifact {
@@ -50,6 +50,7 @@ impl Builder<'_> {
     fn step(&mut self, step: &schedule::Step) -> Step {
         let action = match step {
             schedule::Step::Kernel(kernel) => Action::Kernel(self.kernel(kernel)),
+            schedule::Step::Gemm(gemm) if self.is_grouped(gemm) => Action::Kernel(self.grouped(gemm)),
             schedule::Step::Gemm(gemm) => Action::Gemm(self.gemm(gemm)),
             schedule::Step::Exchange(exchanges) => Action::Exchange(self.exchanges(exchanges)),
             schedule::Step::Waves(waves) => Action::Waves(self.pass(waves)),
@@ -63,6 +64,22 @@ impl Builder<'_> {
         let (source, launch) = codegen::generate(&self.schedule.ir, kernel, &self.target, &self.choices);
         let launch = launch.on(|node| self.schedule.buffer(node));
         KernelStep { kernel: self.add(source), domain: kernel.domain, launch }
+    }
+
+    /// Whether a GPU would make too many calls of its library, one for each matrix.
+    fn is_grouped(&self, gemm: &Gemm) -> bool {
+        let sets = self.schedule.ir.sets();
+        let is_few = match sets.map(gemm.map).to {
+            SetId::SHARED => true,
+            set => matches!(*sets.set(set), SetKind::Fixed(matrices) if matrices <= self.choices.work.library_matrices),
+        };
+        self.target.language == Language::Cuda && !is_few
+    }
+
+    fn grouped(&mut self, gemm: &Gemm) -> KernelStep {
+        let (source, launch) = codegen::grouped(gemm, self.schedule.ir.declared.real);
+        let launch = launch.on(|node| self.schedule.buffer(node));
+        KernelStep { kernel: self.add(source), domain: Domain::Sweep(gemm.map), launch }
     }
 
     fn gemm(&mut self, &Gemm { node, kind, map, operands, stack, widths }: &Gemm) -> GemmStep {
@@ -90,7 +107,7 @@ impl Builder<'_> {
 
     fn scatter(&mut self, &Scatter { node, operand }: &Scatter) -> ScatterStep {
         let (dtype, width) = (self.schedule.ir.declared.real, self.schedule.ir[node].ty.shape.size());
-        let kernel = self.add(codegen::scatter(dtype, &self.target));
+        let kernel = self.add(codegen::scatter(dtype, width, &self.target));
         ScatterStep { kernel, dtype, operand: self.schedule.buffer(operand), result: self.schedule.buffer(node), width }
     }
 

@@ -1,5 +1,6 @@
 //! What a call's tables take, and which edge tables its budget has room for. No choice here changes a bit.
 
+use super::matmul::Matmul;
 use super::memory::Pool;
 use crate::artifact::{Artifact, Optional};
 use crate::base::{Result, bytes_from_env};
@@ -11,6 +12,7 @@ use crate::schedule::{BufferId, BufferKind, Phase};
 pub(crate) struct Limits {
     /// The bytes of its own tables. With none, `SUNSTAR_MEMORY` says, or else the memory that is free.
     pub budget: Option<usize>,
+    pub matmul: Matmul,
     /// A test's limit on the edges of a wave.
     pub waves: Option<u32>,
 }

@@ -5,7 +5,7 @@ use super::host;
 use super::loan::Loan;
 use super::memory::{Memory, Pool};
 use crate::artifact::{Artifact, Signature};
-use crate::base::{Error, Result};
+use crate::base::{DType, Error, Result};
 use crate::graph::Binding;
 use crate::passes::Goal;
 use crate::schedule::Phase;
@@ -50,6 +50,11 @@ pub(crate) trait Backend: Send + Sync {
         host::take_rows(self.pool(), table, row_bytes, rows)
     }
 
+    /// Reads single numbers, and whether some tables are finite, with one wait for all.
+    fn inspect(&self, numbers: &[Typed<'_>], tables: &[Typed<'_>]) -> Result<Inspection> {
+        inspect_on_host(self, numbers, tables)
+    }
+
     /// Waits for all work to end.
     fn synchronize(&self) -> Result<()> {
         Ok(())
@@ -64,6 +69,28 @@ pub(crate) trait Backend: Send + Sync {
     fn precede(&self, _: &Loan) -> Result<()> {
         Ok(())
     }
+}
+
+pub(crate) type Typed<'a> = (&'a Memory, DType);
+
+pub(crate) struct Inspection {
+    pub numbers: Vec<f64>,
+    pub is_finite: bool,
+}
+
+pub(super) fn inspect_on_host(
+    device: &(impl Backend + ?Sized),
+    numbers: &[Typed<'_>],
+    tables: &[Typed<'_>],
+) -> Result<Inspection> {
+    let mut found = Inspection { numbers: Vec::new(), is_finite: true };
+    for (memory, dtype) in numbers {
+        device.download(memory, &mut |bytes| found.numbers.push(dtype.read(bytes)))?;
+    }
+    for (memory, dtype) in tables {
+        device.download(memory, &mut |bytes| found.is_finite &= dtype.are_finite(bytes))?;
+    }
+    Ok(found)
 }
 
 /// The forms of a program that a device may ask for.

@@ -2,6 +2,7 @@
 
 use super::device::Backend;
 use super::loan::Loan;
+use super::matmul::Matmul;
 use super::memory::Memory;
 use crate::artifact::{Artifact, GemmStep};
 use crate::base::{DType, Error, Result};
@@ -97,7 +98,7 @@ pub(super) enum Launch<'a, K> {
 pub(super) struct Scatter<'a, K> {
     pub kernel: &'a K,
     /// As `kernels/scatter.cu` takes them.
-    pub words: [u64; 7],
+    pub words: [u64; 8],
     pub width: usize,
     pub groups: usize,
     pub rows: usize,
@@ -132,6 +133,8 @@ pub(super) enum TiledTable {
 pub(super) struct Batch<'a, H> {
     #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a GPU replays launches"))]
     pub history: &'a H,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "only a GPU has tensor cores"))]
+    pub matmul: Matmul,
     pub choices: &'a Choices,
     pub loan: &'a Loan,
     /// Room for the partial states of any one sweep.

@@ -8,6 +8,7 @@ use super::engine::{Batch, Engine, Launch, Timing};
 use super::exchange::exchange;
 use super::loan::Loan;
 use super::memory::{Memory, Pool};
+use super::renumber;
 use super::resolve::{Resolver, Totals};
 use crate::artifact::{Action, Artifact, Signature, Step};
 use crate::base::fork::Lock;
@@ -127,6 +128,7 @@ impl<E: Engine> Instance<E> {
         let working = loan.allocate(self.engine.pool(), bytes)?;
         let batch = Batch {
             history: &self.history,
+            matmul: call.limits.matmul,
             choices: &self.artifact.choices,
             loan,
             slots: working.address(),
@@ -224,6 +226,8 @@ impl<E: Engine> Instance<E> {
                     let Some(given) = call.leaves[leaf.index()].clone() else { continue };
                     if bytes()? != given.len() || !given.is_reachable_from(pool) {
                         return Err(Error::internal(format!("{:?} was not checked", signature.leaf(leaf).name)));
+                    } else if let Some(tour) = call.binding.tour_of(buffer.set) {
+                        *memory = Some(renumber::onto(&*self.engine, tour, &given)?);
                     } else if given.address().is_multiple_of(E::ALIGNMENT) {
                         *memory = Some(given);
                     } else {
@@ -281,7 +285,9 @@ impl<E: Engine> Runnable for Instance<E> {
     }
 
     fn rehearse(&self, call: &Call) -> Result<Option<usize>> {
-        let Artifact { buffers, phases, .. } = &self.artifact;
+        let (Artifact { buffers, phases, .. }, mut call) = (&self.artifact, call.clone());
+        call.binding.tour = renumber::choose(&self.artifact, &call);
+        let call = &call;
         let footprint =
             Footprint::of(&self.artifact, &call.binding, self.scratch_bytes(call)?, call.limits, self.engine.pool())?;
         // These launches are never made, so any address will do.
@@ -300,11 +306,14 @@ impl<E: Engine> Runnable for Instance<E> {
     }
 
     fn run(&self, phase: Phase, call: &mut Call) -> Result<Vec<Memory>> {
+        call.binding.tour = renumber::choose(&self.artifact, call);
         let mut buffers = if phase == Phase::Main { self.statics(call)? } else { std::mem::take(&mut call.buffers) };
         self.run_phase(phase, call, &call.loan, &mut buffers)?;
         let (early, late) = self.artifact.results.split_at(self.signature().early);
         let result = |buffer: &BufferId| {
-            buffers[buffer.index()].clone().ok_or_else(|| Error::internal("a result has no buffer"))
+            let memory = buffers[buffer.index()].clone().ok_or_else(|| Error::internal("a result has no buffer"))?;
+            let tour = call.binding.tour_of(self.artifact.buffers[buffer.index()].set);
+            tour.map_or(Ok(memory.clone()), |tour| renumber::back(&*self.engine, tour, &memory))
         };
         let results = if phase == Phase::Main { early } else { late }.iter().map(result).collect();
         call.buffers = buffers;

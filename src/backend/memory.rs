@@ -63,6 +63,8 @@ struct Span {
     address: u64,
     bytes: usize,
     owner: Owner,
+    /// The same rows in the last other order that was asked for, with that order's id.
+    moved: Lock<Option<(u64, Memory)>>,
 }
 
 enum Owner {
@@ -86,6 +88,10 @@ impl Pool {
     /// What each block's address is a multiple of.
     pub(super) fn alignment(&self) -> usize {
         if self.is_host() { 64 } else { 256 }
+    }
+
+    pub fn free_bytes(&self) -> usize {
+        self.heap.free_bytes()
     }
 
     /// The bytes that were free when this was first asked. So a step's choices, and its addresses, repeat.
@@ -139,7 +145,7 @@ impl Pool {
         };
         state.in_use += block.key.0;
         state.peak = state.peak.max(state.in_use);
-        Ok(Memory(Arc::new(Span { address: block.address, bytes, owner: Owner::Pool(self.clone(), Some(block)) })))
+        Ok(Memory::of(block.address, bytes, Owner::Pool(self.clone(), Some(block))))
     }
 
     fn grow(&self, state: &mut PoolState, size: usize) -> Result<Block> {
@@ -192,11 +198,7 @@ impl Memory {
     pub fn borrowed<O: Any + Send + Sync>(owner: O, view: impl FnOnce(&O) -> &[u8]) -> Self {
         let owner = Arc::new(owner);
         let bytes = view(&owner);
-        Self(Arc::new(Span {
-            address: bytes.as_ptr() as u64,
-            bytes: bytes.len(),
-            owner: Owner::Caller { device: None, _owner: owner },
-        }))
+        Self::of(bytes.as_ptr() as u64, bytes.len(), Owner::Caller { device: None, _owner: owner })
     }
 
     /// The memory of a `Block`, on the device that has this pool.
@@ -204,7 +206,21 @@ impl Memory {
         // An empty table may come with no address, which a slice must have.
         let address = if bytes == 0 { address.max(pool.alignment() as u64) } else { address };
         let owner = Owner::Caller { device: (!pool.is_host()).then(|| pool.clone()), _owner: owner };
-        Self(Arc::new(Span { address, bytes, owner }))
+        Self::of(address, bytes, owner)
+    }
+
+    fn of(address: u64, bytes: usize, owner: Owner) -> Self {
+        Self(Arc::new(Span { address, bytes, owner, moved: Lock::default() }))
+    }
+
+    /// What `make` gives for this order, which is kept for as long as these bytes are, since they never change.
+    pub(super) fn moved(&self, order: u64, make: impl FnOnce() -> Result<Self>) -> Result<Self> {
+        let mut moved = self.0.moved.lock();
+        if let Some((_, known)) = moved.as_ref().filter(|(known, _)| *known == order) {
+            return Ok(known.clone());
+        }
+        *moved = None;
+        Ok(moved.insert((order, make()?)).1.clone())
     }
 
     pub fn len(&self) -> usize {

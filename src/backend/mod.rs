@@ -21,14 +21,18 @@ mod loaded;
 mod loan;
 #[cfg(feature = "data")]
 pub(crate) mod mapped;
+mod matmul;
 mod memory;
 mod reference;
+mod renumber;
 mod resolve;
 #[cfg(feature = "testing")]
 mod rounding;
+pub(crate) mod tuned;
 mod waves;
 
 pub use loan::{Block, Loan, Threads};
+pub use matmul::Matmul;
 
 pub(crate) use ahead::compile_ahead;
 pub(crate) use budget::Limits;

@@ -112,6 +112,7 @@ impl<'a, E: Engine> Resolver<'a, E> {
         let indices = match arg {
             Arg::Read(buffer, _) | Arg::Write(buffer, _) => return self.address(buffer),
             Arg::Count(set) => return Ok(self.binding.count(self.sets, set)? as u64),
+            Arg::Number(_, bits) => return Ok(bits),
             Arg::Key => {
                 self.draws = true;
                 return Ok(0);

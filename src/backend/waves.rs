@@ -144,13 +144,13 @@ impl<'a, E: Engine> Resolver<'a, E> {
 
     fn scatter(&mut self, step: &ScatterStep, pass: &Pass<'a>, wave: usize) -> Result<Scatter<'a, E::Kernel>> {
         let reversed = self.reversed(pass.step, &pass.waves)?;
-        let (first, end) = (reversed.groups[wave], reversed.groups[wave + 1]);
+        let (first, end, plain) = (reversed.groups[wave], reversed.groups[wave + 1], reversed.plain[wave]);
         let [targets, offsets, rows] =
             [&reversed.targets, &reversed.offsets, &reversed.rows].map(|list| self.hold(list.clone()));
         let wave = &pass.waves.all[wave];
         let (from, to, groups) = (self.table(pass, step.operand, wave)?, self.address(step.result)?, end - first);
         let [targets, offsets] = [targets?, offsets?].map(|list| list + 4 * first as u64);
-        let words = [from, to, targets, offsets, rows?, step.width as u64, groups as u64];
+        let words = [from, to, targets, offsets, rows?, step.width as u64, groups as u64, plain as u64];
         Ok(Scatter { kernel: self.kernel_at(step.kernel), words, width: step.width, groups, rows: wave.rows.len() })
     }
 

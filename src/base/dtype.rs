@@ -60,6 +60,14 @@ impl DType {
         }
     }
 
+    pub(crate) fn are_finite(self, bytes: &[u8]) -> bool {
+        match self {
+            // With no early exit, the loop is vectorised.
+            Self::F32 => bytes.as_chunks().0.iter().fold(true, |all, &x| all & f32::from_ne_bytes(x).is_finite()),
+            _ => bytes.chunks_exact(self.size()).all(|x| self.read(x).is_finite()),
+        }
+    }
+
     /// Encodes one element into exactly `size()` bytes. Halves go through `f32`, as they do in kernels.
     pub(crate) fn write(self, x: f64, bytes: &mut [u8]) {
         match self {

@@ -1,6 +1,7 @@
 //! What a training run is fed: the whole graph at every step, or sampled batches.
 
 use super::model::{Kind, Model};
+use super::target::kind_of;
 use std::ops::Range;
 use sunstar::data::{Dataset, Split};
 use sunstar::{DType, Device, Graph, Inputs, Plan, Program, Result, Sample, Sampler, State, Tensor};
@@ -78,7 +79,7 @@ impl Feed for Whole {
     }
 }
 
-/// Sampled batches. The features stay on the host, where they may be a mapped file.
+/// Sampled batches. The features stay on the host, where they may be a mapped file, unless a GPU has room to spare.
 #[derive(Clone)]
 pub struct Sampled {
     data: Dataset,
@@ -86,6 +87,8 @@ pub struct Sampled {
     degrees: std::sync::Arc<[u32]>,
     is_gcn: bool,
     x: Tensor,
+    /// The features on the GPU, from which it gathers a batch's itself.
+    resident: Option<Tensor>,
     y: Tensor,
     dtype: DType,
     device: Device,
@@ -93,6 +96,13 @@ pub struct Sampled {
     fanouts: Vec<usize>,
     threads: Option<usize>,
     batch_size: usize,
+}
+
+/// The features on a GPU, if they take less than half of what is free there.
+fn resident(x: &sunstar::data::Features, dtype: DType, device: &Device) -> Result<Option<Tensor>> {
+    let fits = kind_of(device) == "cuda" && x.as_slice().len() * dtype.size() < device.free_bytes() / 2;
+    let on_host = || Tensor::from_owner(&Device::cpu(), [x.rows(), x.width()], x.clone());
+    fits.then(|| on_host()?.cast(dtype)?.to(device)).transpose()
 }
 
 impl Sampled {
@@ -115,6 +125,7 @@ impl Sampled {
             degrees: degrees.into(),
             is_gcn,
             x: features(x, DType::F32, &host)?,
+            resident: resident(x, model.dtype, device)?,
             y: Tensor::new(&host, [y.len()], y)?,
             dtype: model.dtype,
             device: device.clone(),
@@ -184,7 +195,8 @@ impl Feed for Sampled {
         let (this, plan, train) = (self.clone(), plan.clone(), self.vertices_in(Split::Train));
         let total = train.len() as f64;
         let prepare = move |targets: &[usize], sample: Sample| {
-            let inputs = this.inputs(&sample, &this.x)?.tensor("y", &this.y.take_rows(targets)?.to(&this.device)?);
+            let x = this.resident.as_ref().unwrap_or(&this.x);
+            let inputs = this.inputs(&sample, x)?.tensor("y", &this.y.take_rows(targets)?.to(&this.device)?);
             plan.prepare(&this.device, &inputs)?;
             Ok(Batch { inputs, share: targets.len() as f64 / total })
         };

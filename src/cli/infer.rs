@@ -101,7 +101,7 @@ impl Infer {
         out: &mut dyn Write,
     ) -> Outcome {
         let (x, device) = (features_of(data)?, state.device());
-        let inputs = Inputs::new().graph("graph", data.graph());
+        let inputs = Inputs::new().graph("graph", data.graph()).matmul(self.target.matmul());
         let inputs = inputs.tensor("x", &features(x, self.target.storage.dtype(), device)?);
         signals::defer();
         let logits = program.run(state, &inputs, "logits")?;

@@ -3,7 +3,7 @@
 use super::metadata::{self, Metadata};
 use super::report::tell;
 use clap::ValueEnum;
-use sunstar::{DType, Device, Plan, Result};
+use sunstar::{DType, Device, Matmul, Plan, Result};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Kind {
@@ -21,6 +21,13 @@ enum Precision {
     F64,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Rounding {
+    Full,
+    Tf32,
+    Bf16,
+}
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Device")]
 pub struct Target {
@@ -30,6 +37,9 @@ pub struct Target {
     /// The CPU's threads [default: one a core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub threads: Option<u16>,
+    /// How a GPU may round the operands of f32 matmuls
+    #[arg(long, value_enum, default_value = "full")]
+    matmul: Rounding,
     #[command(flatten)]
     pub storage: Storage,
 }
@@ -50,6 +60,14 @@ impl Target {
     /// Opens the device for a saved program's call. A GPU works if it can run that, with or without NVRTC.
     pub fn open_for(&self, plan: &Plan) -> Result<Device> {
         self.choose(|| Device::cuda_without_nvrtc(0).and_then(|gpu| plan.compile(&gpu).map(|()| gpu)), false)
+    }
+
+    pub fn matmul(&self) -> Matmul {
+        match self.matmul {
+            Rounding::Full => Matmul::Full,
+            Rounding::Tf32 => Matmul::Tf32,
+            Rounding::Bf16 => Matmul::Bf16,
+        }
     }
 
     fn choose(&self, cuda: impl Fn() -> Result<Device>, quiet: bool) -> Result<Device> {

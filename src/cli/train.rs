@@ -14,7 +14,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use sunstar::data::{Dataset, Split};
 use sunstar::{Device, Profile, Program, State};
 
@@ -38,6 +38,9 @@ pub struct Train {
     /// Write a flame graph, a timeline and a table of kernels to this folder
     #[arg(long, value_name = "DIR")]
     profile: Option<PathBuf>,
+    /// First spend up to this long on finding faster kernels for this model and data, which later runs use too
+    #[arg(long, value_name = "SECONDS")]
+    tune: Option<u64>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -103,6 +106,9 @@ impl Train {
         let earlier = earlier.map(|(file, _)| file);
         if group.is_distributed() && !self.fanout.is_empty() {
             return Err("--fanout samples batches in one process, and cannot train across ranks".into());
+        }
+        if group.is_distributed() && self.tune.is_some() {
+            return Err("--tune times one process, and cannot be used across ranks".into());
         }
         self.checkpoints.is_silent = !group.is_root();
         self.checkpoints.check_paths(&self.source)?;
@@ -285,13 +291,17 @@ impl Train {
             }
             history.was_interrupted = group.any(signals::came())?;
             let Some(batch) = batches.next().filter(|_| !history.was_interrupted).transpose()? else { break };
-            loss += group.step(&mut || program.step(state, &batch.inputs, "loss")?.scalar())? * batch.share;
+            let inputs = batch.inputs.matmul(self.target.matmul());
+            if let Some(seconds) = self.tune.take() {
+                tell(plan.tune(state, &inputs, Duration::from_secs(seconds))?);
+                began = Instant::now();
+            }
+            loss += group.step(&mut || program.step(state, &inputs, "loss")?.scalar())? * batch.share;
             seen += batch.share;
             bar.inc(1);
             if !state.steps().is_multiple_of(per_epoch) {
                 continue;
             }
-            state.device().synchronize()?;
             history.epoch_ms.push(milliseconds(began));
             history.loss.push(loss / seen);
             let (epoch, mut line) = (state.steps() / per_epoch, format!("loss {:.4}", loss / seen));

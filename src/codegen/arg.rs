@@ -21,6 +21,8 @@ pub(crate) enum Arg<T = NodeId> {
     },
     /// The two words that this step's dropout follows from.
     Key,
+    /// A constant that differs between kernels which are otherwise the same: its instruction, and its bits.
+    Number(u32, u64),
 }
 
 impl Arg {
@@ -34,6 +36,7 @@ impl Arg {
             Self::Order(map) => Arg::Order(map),
             Self::Column { by, of } => Arg::Column { by, of },
             Self::Key => Arg::Key,
+            Self::Number(instruction, bits) => Arg::Number(instruction, bits),
         }
     }
 }

@@ -5,6 +5,7 @@
 
 mod arg;
 mod build;
+mod by_hand;
 mod cpu;
 mod cuda;
 mod launch;
@@ -15,9 +16,9 @@ mod transform;
 mod tree;
 
 pub(crate) use arg::Arg;
+pub(crate) use by_hand::{gemm, grouped, scatter};
 pub(crate) use launch::Launch;
 
-use crate::base::DType;
 use crate::ir::Ir;
 use crate::schedule::Kernel;
 use crate::target::{Choices, Language, Target};
@@ -76,7 +77,8 @@ fn build(ir: &Ir, kernel: &Kernel, target: &Target, choices: &Choices) -> Built 
         Language::Cuda => {
             let mapping = cuda::Threads::new(ir, kernel, target, &choices.loops);
             let ((module, launch), layout) = (cuda::build(ir, kernel, &mapping, choices), mapping.layout);
-            let prelude = prelude::cuda(kernel.real, layout.lanes, mapping.threads, mapping.frame.width);
+            let prelude =
+                prelude::cuda(kernel.real, layout.lanes, mapping.threads, mapping.together, mapping.frame.width);
             Built { module, launch, layout, prelude }
         }
     }
@@ -88,31 +90,4 @@ pub(crate) fn describe(ir: &Ir, kernel: &Kernel, target: &Target, choices: &Choi
         Language::C => cpu::Lanes::new(kernel, target, &choices.loops).describe(),
         Language::Cuda => cuda::Threads::new(ir, kernel, target, &choices.loops).describe(),
     }
-}
-
-/// The kernel that adds a wave's rows to their targets'.
-pub(crate) fn scatter(real: DType, target: &Target) -> Source {
-    let text = match target.language {
-        Language::C => by_hand(real, target) + include_str!("../../kernels/scatter.c"),
-        Language::Cuda => {
-            let real = if real == DType::F64 { "double" } else { "float" };
-            format!("typedef {real} real;\n{}", include_str!("../../kernels/scatter.cu"))
-        }
-    };
-    Source { text, calls_library: false }
-}
-
-/// The one kernel that does all of a CPU's matrix products of `real`s. It has the same entry point as the others.
-pub(crate) fn gemm(real: DType, target: &Target) -> Source {
-    let text =
-        by_hand(real, target) + include_str!("../../kernels/gemm_dense.h") + include_str!("../../kernels/gemm.c");
-    Source { text, calls_library: false }
-}
-
-/// The start of a CPU's kernel that is written by hand, on the widest vectors.
-fn by_hand(real: DType, target: &Target) -> String {
-    let name = if real == DType::F64 { "f64" } else { "f32" };
-    prelude::c(real, target.vector_bytes / real.size(), 1)
-        + &format!("#define SS_LOAD ss_load_{name}\n#define SS_STORE ss_store_{name}\n")
-        + "#define UNROLL _Pragma(\"GCC unroll 8\")\n"
 }

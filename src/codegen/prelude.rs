@@ -14,10 +14,10 @@ pub(super) fn c(real: DType, lanes: usize, group: usize) -> String {
         + include_str!("../../kernels/cpu.h")
 }
 
-pub(super) fn cuda(real: DType, lanes: usize, threads: usize, width: usize) -> String {
+pub(super) fn cuda(real: DType, lanes: usize, threads: usize, together: usize, width: usize) -> String {
     let (piece, interleaved) = (WorkList::PIECE, WorkList::INTERLEAVED);
     let own = format!(
-        "#define SS_THREADS {threads}\n#define SS_WIDTH {width}\n#define SS_PIECE {piece}\n#define SS_INTERLEAVED {interleaved}\n"
+        "#define SS_THREADS {threads}\n#define SS_TOGETHER {together}\n#define SS_WIDTH {width}\n#define SS_PIECE {piece}\n#define SS_INTERLEAVED {interleaved}\n"
     );
     common("__device__ __forceinline__", real, lanes) + &own + include_str!("../../kernels/cuda.cuh")
 }

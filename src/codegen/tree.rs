@@ -66,7 +66,7 @@ functions!(Helper {
     Narrow "narrow", Splat "splat", Number "number", Ramp "ramp", First "first", Before "before", At "at", Fma "fma",
     AnyAbove "any_above", Clamp "clamp", Picked "picked", RowKey "row_key", Keep "keep", KeepOne "keep_one",
     Spread "spread", Fetch "fetch", GroupMask "group_mask", Exchange "exchange", OpenList "open_list", Take "take",
-    Run "run", Kernel "kernel",
+    RowKeys "row_keys", Straighten "straighten", Passed "passed", Run "run", Kernel "kernel",
 });
 
 #[derive(Clone, Copy, Debug, PartialEq)]

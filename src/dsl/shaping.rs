@@ -113,6 +113,18 @@ impl Value<'_> {
         self.apply(Op::Reshape, Some(to))
     }
 
+    /// The row with its axes of length 1 repeated, to make this shape.
+    #[track_caller]
+    pub fn broadcast(self, shape: impl AsRef<[usize]>) -> Self {
+        let (from, to) = (self.ty().shape, self.trace.shape(shape.as_ref()));
+        if from.broadcast(to) != Some(to) {
+            self.trace
+                .fail(format!("cannot broadcast a row of {from:?} to {to:?}"), "only an axis of length 1 can grow");
+            return self;
+        }
+        self.expand(Type { shape: to, ..self.ty() })
+    }
+
     /// The same elements along one axis.
     #[track_caller]
     pub fn flatten(self) -> Self {

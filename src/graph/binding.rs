@@ -1,6 +1,6 @@
 //! What a program's sets and maps stand for in one call.
 
-use super::{Graph, IndexMap};
+use super::{Graph, IndexMap, Tour};
 use crate::base::{Error, Result};
 use crate::ir::{End, LeafId, MapId, MapKind, SetId, SetKind, Sets};
 use std::sync::Arc;
@@ -12,6 +12,8 @@ pub(crate) struct Binding {
     pub counts: Vec<(SetId, usize)>,
     /// The map that an input of ids is, for each bound that it is used with.
     pub ids: Vec<(LeafId, Arc<IndexMap>)>,
+    /// Vertices that the call numbers by their places in a tour. Its maps then lead from and to those places.
+    pub tour: Option<(SetId, Arc<Tour>)>,
 }
 
 impl Binding {
@@ -46,12 +48,21 @@ impl Binding {
         }
     }
 
-    fn inflow(&self, sets: &Sets, mut block: SetId) -> Result<&Arc<IndexMap>> {
-        let graph = self.graph(sets, block)?;
-        while let &SetKind::Looped { base, .. } = sets.set(block) {
-            block = base;
+    fn inflow(&self, sets: &Sets, block: SetId) -> Result<&Arc<IndexMap>> {
+        let inflow = self.graph(sets, block)?.inflow();
+        inflow.map_err(|error| error.context(format_args!("the graph {}", sets.name(sets.base(block)))))
+    }
+
+    pub fn tour_of(&self, set: SetId) -> Option<&Arc<Tour>> {
+        self.tour.as_ref().filter(|(toured, _)| *toured == set).map(|(_, tour)| tour)
+    }
+
+    fn unmoved(&self, sets: &Sets, set: SetId) -> Result<Arc<IndexMap>> {
+        let on_them = self.graphs.iter().find(|(edges, _)| sets.end(*edges, End::Dst) == Some(set));
+        match on_them {
+            Some((_, graph)) => Ok(graph.identity().clone()),
+            None => self.count(sets, set).map(IndexMap::identity),
         }
-        graph.inflow().map_err(|error| error.context(format_args!("the graph {}", sets.name(block))))
     }
 
     /// Any map but one to the shared row, which has no array.
@@ -59,21 +70,26 @@ impl Binding {
         let unknown = || Error::internal(format!("the map `{}` is not bound", sets.map_name(map)));
         Ok(match sets.map(map).kind {
             MapKind::All(_) => return Err(unknown()),
-            MapKind::End(edges, End::Src) => self.graph(sets, edges)?.src().clone(),
-            MapKind::End(edges, End::Dst) => self.graph(sets, edges)?.dst().clone(),
+            MapKind::End(edges, end) => {
+                let graph = self.graph(sets, edges)?;
+                let given = if end == End::Src { graph.src() } else { graph.dst() };
+                self.tour_of(sets.map(map).to).map_or(given.clone(), |tour| given.then(&tour.places))
+            }
+            MapKind::Original(set) => match self.tour_of(set) {
+                Some(tour) => tour.order.clone(),
+                None => self.unmoved(sets, set)?,
+            },
             MapKind::Prefix(set) => {
                 IndexMap::new((0..self.count(sets, set)? as u32).collect(), self.count(sets, sets.map(map).to)?)
             }
             MapKind::Global(set) => self.global_rows(sets, set)?.clone(),
             MapKind::Inverse(map) => self.map(sets, map)?.inverse().clone(),
             MapKind::Then(first, second) => self.map(sets, first)?.then(&self.map(sets, second)?),
-            MapKind::Ids { leaf, bound, .. } => self
-                .ids
-                .iter()
-                .find(|(known, map)| *known == leaf && map.bound() == bound)
-                .ok_or_else(unknown)?
-                .1
-                .clone(),
+            MapKind::Ids { leaf, from, bound } => {
+                let (_, ids) =
+                    self.ids.iter().find(|(known, map)| *known == leaf && map.bound() == bound).ok_or_else(unknown)?;
+                self.tour_of(from).map_or(ids.clone(), |tour| tour.order.then(ids))
+            }
             kind @ (MapKind::Origin(set)
             | MapKind::ToPair(set)
             | MapKind::First(set)

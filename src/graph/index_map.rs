@@ -58,6 +58,10 @@ impl IndexMap {
         map
     }
 
+    pub fn identity(rows: usize) -> Arc<Self> {
+        Self::unchecked((0..rows as u32).collect(), rows)
+    }
+
     fn unchecked(targets: Vec<u32>, bound: usize) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {

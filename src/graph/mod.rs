@@ -15,6 +15,7 @@ mod memo;
 mod neighbors;
 mod sample;
 mod share;
+mod tour;
 mod waves;
 mod work;
 
@@ -28,10 +29,11 @@ pub(crate) use binding::Binding;
 pub(crate) use halo::{Halo, Transfer};
 pub(crate) use index_map::IndexMap;
 pub(crate) use indices::{Indices, NONE};
+pub(crate) use tour::Tour;
 pub(crate) use waves::{Reversed, Wave, WaveStyle, Waves};
 pub(crate) use work::{WorkList, WorkOrder, WorkStyle};
 
-use crate::base::fork::Once;
+use crate::base::fork::{Lock, Once};
 use crate::base::{Error, Result};
 use crate::ir::Loops;
 use std::fmt;
@@ -63,6 +65,9 @@ struct Ends {
     loops: Once<Vec<u32>>,
     /// Set if this is one rank's part of a larger graph.
     share: Once<Share>,
+    /// For each size of cache that has been asked for.
+    tours: Lock<Vec<(usize, Option<Arc<Tour>>)>>,
+    identity: Once<Arc<IndexMap>>,
 }
 
 /// A graph made from another by adding or dropping self-loops.
@@ -137,6 +142,8 @@ impl Graph {
             drawn: Once::new(),
             loops: Once::new(),
             share: Once::new(),
+            tours: Lock::default(),
+            identity: Once::new(),
         }))
     }
 

@@ -10,6 +10,10 @@ use serde::{Deserialize, Serialize};
 use std::ops::Range;
 use std::sync::Arc;
 
+/// Groups of up to so many rows are ordered by their length, and those of more than `LONG` come last.
+const ALIKE: u32 = 16;
+const LONG: u32 = 256;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct WaveStyle {
     /// The most rows in a wave, and in a tile, unless one group has more.
@@ -41,6 +45,8 @@ pub(crate) struct Reversed {
     pub rows: Arc<Indices>,
     /// Where each wave's groups start, and then the end.
     pub groups: Vec<usize>,
+    /// How many of each wave's groups come before its long ones.
+    pub plain: Vec<usize>,
 }
 
 impl WaveStyle {
@@ -103,7 +109,7 @@ impl Wave {
 
 impl Reversed {
     fn new(waves: &[Wave], others: &[u32], bound: usize) -> Self {
-        let (mut targets, mut offsets, mut groups) = (Vec::new(), vec![0], vec![0]);
+        let (mut targets, mut offsets, mut groups, mut plain) = (Vec::new(), vec![0], vec![0], Vec::new());
         let mut rows = vec![0; waves.last().map_or(0, |wave| wave.rows.end as usize)];
         // A counting sort of each wave, which visits only the targets that the wave has.
         let mut next = vec![0u32; bound];
@@ -113,7 +119,11 @@ impl Reversed {
                 targets.extend((next[target as usize] == 0).then_some(target));
                 next[target as usize] += 1;
             }
-            targets[first..].sort_unstable();
+            // With groups of one length together, a CPU foresees where each ends, and a warp's threads end together.
+            targets[first..].sort_unstable_by_key(|&target| {
+                (next[target as usize].min(ALIKE), next[target as usize] > LONG, target)
+            });
+            plain.push(targets[first..].partition_point(|&target| next[target as usize] <= LONG));
             for &target in &targets[first..] {
                 let start = offsets[offsets.len() - 1];
                 offsets.push(start + std::mem::replace(&mut next[target as usize], start));
@@ -125,6 +135,6 @@ impl Reversed {
             targets[first..].iter().for_each(|&target| next[target as usize] = 0);
             groups.push(targets.len());
         }
-        Self { targets: Indices::new(targets), offsets: Indices::new(offsets), rows: Indices::new(rows), groups }
+        Self { targets: Indices::new(targets), offsets: Indices::new(offsets), rows: Indices::new(rows), groups, plain }
     }
 }

@@ -10,9 +10,9 @@ use std::sync::Arc;
 /// How a device wants its work cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct WorkStyle {
-    /// A longer group is cut into parts of this many rows.
+    /// A long group is cut into parts of this many rows.
     pub part: u32,
-    /// At most this many parts are merged by one item.
+    /// A long run of parts is merged this many at a time.
     pub fan_in: u32,
     pub order: WorkOrder,
 }
@@ -23,7 +23,7 @@ pub(crate) struct WorkStyle {
 pub(crate) enum WorkOrder {
     /// For a CPU. An item with no slot goes on through the next targets, and `begin..end` is their range.
     Runs,
-    /// For a GPU. Each short group is an item, and the longest go first.
+    /// For a GPU. Each short group is an item. Hubs' parts go first, and then the longest of each window of targets.
     ByDegree,
     /// The same, but `begin` is the item's first piece in [`WorkList::arrange`], and `end - begin` its length.
     Interleaved,
@@ -44,6 +44,8 @@ pub(crate) struct WorkList {
 
 impl WorkList {
     pub const ITEM_WORDS: usize = 4;
+    /// The items that are sorted together. With more, a graph's neighbours would no longer meet in the cache.
+    const WINDOW: usize = 1 << 14;
     /// The indices that a thread loads at once.
     pub const PIECE: usize = 4;
     /// The items whose pieces take turns, and so fill a cache line.
@@ -53,9 +55,12 @@ impl WorkList {
         let mut list = Self { levels: Vec::new(), slots: 0, starts: Vec::new(), arranged: Memo::default() };
         let (mut items, mut hubs) = (Vec::new(), Vec::new());
         let mut run = 0;
+        // A GPU's further launch takes about as long as a part does, so a list is cut only if that gains more.
+        let slack = if style.order == WorkOrder::Runs { 1 } else { 2 };
+        let [longest, widest] = [style.part, style.fan_in].map(|most| most.saturating_mul(slack));
         for (target, span) in targets.clone().zip(offsets[targets.start as usize..].windows(2)) {
             let (begin, end) = (span[0], span[1]);
-            if end - begin > style.part {
+            if end - begin > longest {
                 hubs.push(list.cut([target, begin, end], style.part, &mut items));
             } else if style.order != WorkOrder::Runs {
                 items.push([target, begin, end, NONE]);
@@ -72,7 +77,9 @@ impl WorkList {
             }
         }
         if style.order != WorkOrder::Runs {
-            items = longest_first(&items, style.part);
+            let (parts, whole): (Vec<_>, Vec<_>) = items.iter().partition(|item| item[3] != NONE);
+            let windows = [&parts[..]].into_iter().chain(whole.chunks(Self::WINDOW));
+            items = windows.flat_map(|window| longest_first(window, longest)).collect();
         }
         if style.order == WorkOrder::Interleaved {
             list.starts = interleave(&mut items);
@@ -83,7 +90,7 @@ impl WorkList {
                 return list;
             }
             for [target, begin, end] in std::mem::take(&mut hubs) {
-                if end - begin > style.fan_in {
+                if end - begin > widest {
                     hubs.push(list.cut([target, begin, end], style.fan_in, &mut items));
                 } else {
                     items.push([target, begin, end, NONE]);
@@ -123,11 +130,11 @@ impl WorkList {
     }
 }
 
-/// Moves the spans of items, which come longest first, to their first pieces. Returns where they began.
+/// Moves the spans of items to their first pieces. Returns where they began.
 fn interleave(items: &mut [[u32; 4]]) -> Vec<u32> {
     let (starts, mut next) = (items.iter().map(|item| item[1]).collect(), 0);
     for turns in items.chunks_mut(WorkList::INTERLEAVED) {
-        let pieces = (turns[0][2] - turns[0][1]).div_ceil(WorkList::PIECE as u32);
+        let pieces = turns.iter().map(|item| item[2] - item[1]).max().unwrap_or(0).div_ceil(WorkList::PIECE as u32);
         for (first, [_, begin, end, _]) in (next..).zip(turns) {
             (*begin, *end) = (first, first + (*end - *begin));
         }
@@ -148,4 +155,27 @@ fn longest_first(items: &[[u32; 4]], longest: u32) -> Vec<[u32; 4]> {
         next[rank(item)] += 1;
     }
     sorted
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_takes_hubs_parts_first_and_then_sorts_only_within_windows() {
+        let (targets, hub) = (3 * WorkList::WINDOW as u32, 40_000);
+        let degrees = (0..targets).map(|target| if target == hub { 1000 } else { target * 7 % 200 });
+        let offsets: Vec<u32> = [0]
+            .into_iter()
+            .chain(degrees)
+            .scan(0, |sum, degree| Some(*sum + degree).inspect(|&next| *sum = next))
+            .collect();
+        let list = WorkList::new(&offsets, 0..targets, WorkStyle { part: 128, fan_in: 32, order: WorkOrder::ByDegree });
+        let (parts, whole) = list.levels[0].as_chunks::<4>().0.split_at(8);
+        assert!(parts.iter().all(|item| item[0] == hub) && whole.len() == targets as usize - 1);
+        for (window, items) in whole.chunks(WorkList::WINDOW).enumerate() {
+            assert!(items.iter().all(|item| item[0] as usize / WorkList::WINDOW == window));
+            assert!(items.is_sorted_by_key(|item| std::cmp::Reverse(item[2] - item[1])));
+        }
+    }
 }

@@ -100,6 +100,8 @@ pub(crate) enum MapKind {
     Inflow(SetId),
     /// From this rank's rows of a set to their places in its `Whole`.
     Global(SetId),
+    /// From vertices that a call may have renumbered to the numbers that the caller gave them.
+    Original(SetId),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -167,6 +169,10 @@ impl Sets {
         })
     }
 
+    pub fn known_map(&self, kind: MapKind) -> Option<MapId> {
+        self.map_ids.get(&kind).copied()
+    }
+
     pub fn intern_map(&mut self, kind: MapKind) -> MapId {
         if let MapKind::Inverse(map) = kind
             && let MapKind::Inverse(original) = self.map(map).kind
@@ -186,6 +192,7 @@ impl Sets {
         use MapKind::*;
         match kind {
             All(set) => (set, SetId::SHARED),
+            Original(set) => (set, set),
             End(edges, end) => (edges, self.end(edges, end).expect("an edge set has ends")),
             Inverse(map) => (self.map(map).to, self.map(map).from),
             Ids { from, bound, .. } => (from, self.intern_set(SetKind::Fixed(bound))),
@@ -226,13 +233,30 @@ impl Sets {
     }
 
     /// The vertices at one end of an edge set; `None` for other sets.
-    pub fn end(&self, mut edges: SetId, end: End) -> Option<SetId> {
-        loop {
-            match *self.set(edges) {
-                SetKind::Edges { src, dst, .. } => return Some(if end == End::Src { src } else { dst }),
-                SetKind::Looped { base, .. } => edges = base,
-                _ => return None,
-            }
+    pub fn end(&self, edges: SetId, end: End) -> Option<SetId> {
+        let &SetKind::Edges { src, dst, .. } = self.set(self.base(edges)) else { return None };
+        Some(if end == End::Src { src } else { dst })
+    }
+
+    /// The edges as they were given, before loops were added or dropped.
+    pub fn base(&self, mut edges: SetId) -> SetId {
+        while let &SetKind::Looped { base, .. } = self.set(edges) {
+            edges = base;
+        }
+        edges
+    }
+
+    /// The vertices that may be renumbered: they are both ends of some edges, and no set rests on their order.
+    pub fn movable(&self) -> BTreeSet<SetId> {
+        let is_ordered =
+            |kind: &SetKind| matches!(kind, SetKind::Prefix { .. } | SetKind::Inflow(_) | SetKind::Halo(_));
+        let both_ends = |kind: &SetKind| {
+            if let &SetKind::Edges { src, dst, .. } = kind { (src == dst).then_some(src) } else { None }
+        };
+        if self.sets.iter().any(is_ordered) {
+            BTreeSet::new()
+        } else {
+            self.sets.iter().filter_map(both_ends).collect()
         }
     }
 
@@ -307,7 +331,7 @@ impl Sets {
                     _ => {}
                 },
                 All(_) | End(..) | Prefix(_) | Origin(_) | Ids { .. } | Inflow(_) => {}
-                Global(_) => {}
+                Global(_) | Original(_) => {}
             }
         }
         all
@@ -341,6 +365,7 @@ impl Sets {
             MapKind::Origin(_) => "origin".into(),
             MapKind::Inverse(map) => format!("inverse({})", self.map_name(map)),
             MapKind::Ids { .. } => "ids".into(),
+            MapKind::Original(_) => "original".into(),
             MapKind::Then(first, second) => format!("{}.{}", self.map_name(first), self.map_name(second)),
             MapKind::ToPair(_) => "pair".into(),
             MapKind::First(_) => "first".into(),

@@ -82,6 +82,11 @@ impl Device {
         self.0.pool().usage().0
     }
 
+    /// The bytes that the system or the driver could still give, or 0 if that is not known.
+    pub fn free_bytes(&self) -> usize {
+        self.0.pool().free_bytes()
+    }
+
     /// How many blocks of memory have been asked of the system or the driver. A steady step adds none.
     pub fn allocations(&self) -> u64 {
         self.0.pool().usage().1

@@ -1,8 +1,8 @@
 //! Keeps a step from spoiling a state with numbers that are not finite.
 
 use super::{State, Tensor};
-use crate::base::{DType, Error, ErrorKind, Result};
-use crate::ir::{Leaf, Role, StateKind};
+use crate::base::{Error, ErrorKind, Result};
+use crate::ir::Leaf;
 
 const GRADIENT_CAUSES: &str = "a finite loss can have a gradient that is not: look for `sqrt`, `ln`, `pow` or a \
     division at 0 (`norm` is safe), for NaN in rows that a mask leaves out, and at the learning rate";
@@ -30,13 +30,7 @@ impl State {
     }
 
     /// Refuses the next step if it would turn a finite weight into one that is not.
-    ///
-    /// A GPU is not asked, since that would cost each step a launch for each parameter and a second wait.
     pub(super) fn check_next(&self, leaf: &Leaf, next: &Tensor) -> Result<()> {
-        let is_param = matches!(leaf.role, Role::State(StateKind::Param, _));
-        if !is_param || !self.device.is_host() || next.read(|bytes| is_finite(next.dtype(), bytes))? {
-            return Ok(());
-        }
         let mut pairs = self.get(&leaf.name)?.to_vec::<f64>()?.into_iter().zip(next.to_vec::<f64>()?);
         match pairs.find(|(old, new)| old.is_finite() && !new.is_finite()) {
             Some((_, new)) => Err(self
@@ -48,13 +42,5 @@ impl State {
 
     fn not_finite(&self, what: std::fmt::Arguments<'_>) -> Error {
         Error::new(ErrorKind::NotFinite, format!("{what} in step {}", self.steps + 1))
-    }
-}
-
-fn is_finite(dtype: DType, bytes: &[u8]) -> bool {
-    match dtype {
-        // With no early exit, the loop is vectorised.
-        DType::F32 => bytes.as_chunks().0.iter().fold(true, |all, &x| all & f32::from_ne_bytes(x).is_finite()),
-        _ => bytes.chunks_exact(dtype.size()).all(|x| dtype.read(x).is_finite()),
     }
 }

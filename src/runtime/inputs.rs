@@ -1,7 +1,7 @@
 //! The graphs and tensors of one call, and the checks that they pass before any kernel runs.
 
 use super::{Device, Tensor};
-use crate::backend::{Limits, Loan};
+use crate::backend::{Limits, Loan, Matmul};
 use crate::base::{DType, Error, Result, nearest};
 use crate::graph::{Binding, Graph, check_count};
 use crate::ir::{Declarations, Leaf, LeafId, Role, SetId, SetKind};
@@ -62,6 +62,12 @@ impl Inputs {
     /// Otherwise `SUNSTAR_MEMORY` says, as in `2G`, or else the budget is half of the memory that was free at first.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.limits.budget = Some(bytes);
+        self
+    }
+
+    /// Lets a GPU's tensor cores round the operands of `f32` matmuls, which is faster. A CPU keeps all their digits.
+    pub fn matmul(mut self, precision: Matmul) -> Self {
+        self.limits.matmul = precision;
         self
     }
 

@@ -22,6 +22,7 @@ mod request;
 mod saved;
 mod state;
 mod tensor;
+mod tune;
 mod vjp;
 mod wanted;
 #[cfg(feature = "safetensors")]
@@ -39,4 +40,5 @@ pub use program::Program;
 pub use saved::Saved;
 pub use state::State;
 pub use tensor::Tensor;
+pub use tune::Tuning;
 pub use vjp::{Mode, Pullback, Vjp};

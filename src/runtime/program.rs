@@ -105,14 +105,13 @@ impl Program {
     pub fn run<N: Names>(&self, state: &State, inputs: &Inputs, outputs: N) -> Result<N::Tensors> {
         profile::span("run", || {
             let request = inputs.reported(self.request(&outputs.names(), false))?;
-            Ok(N::Tensors::pack(self.call(&request, state, inputs)?))
+            Ok(N::Tensors::pack(request.guards.check(self.call(&request, state, inputs)?)?))
         })
     }
 
     /// Trains: computes the outputs from the old state with `training()` on, then applies every `assign`.
     ///
-    /// If it fails, as when the loss is not finite, the state is as it was. On the CPU it also fails if a parameter
-    /// would stop being finite. On a GPU that shows only once a later step's loss is not finite, whose error names it.
+    /// If it fails, as when the loss is not finite or a parameter would stop being so, the state is as it was.
     pub fn step<N: Names>(&self, state: &mut State, inputs: &Inputs, outputs: N) -> Result<N::Tensors> {
         let is_param = |leaf: &Leaf| matches!(leaf.role, Role::State(StateKind::Param, _));
         if self.0.assigns.is_empty() && self.0.ir.declared.leaves.iter().any(is_param) {
@@ -122,13 +121,21 @@ impl Program {
         }
         profile::span("step", || {
             let request = inputs.reported(self.request(&outputs.names(), true))?;
-            let mut tensors = self.call(&request, state, inputs)?;
+            let (tensors, assigned) =
+                (self.call(&request, state, inputs)?, || self.0.assigns.iter().map(|(leaf, _)| self.0.ir.leaf(*leaf)));
+            let (read, next) = tensors.split_at(outputs.names().len() + self.0.checks.len());
+            let (next, verdict) = next.split_at(self.0.assigns.len());
+            let (leaves, params): (Vec<&Leaf>, Vec<&Tensor>) =
+                assigned().zip(next).filter(|(leaf, _)| is_param(leaf)).unzip();
+            let is_finite = Tensor::inspect(&state.device, read.iter().chain(verdict), &params)?;
+            let suspects: Vec<_> = leaves.into_iter().zip(params.into_iter().cloned()).filter(|_| !is_finite).collect();
+
+            let mut tensors = request.guards.check(tensors)?;
             let mut rest = tensors.split_off(outputs.names().len()).into_iter();
             for (check, tensor) in self.0.checks.iter().zip(&mut rest) {
                 state.check_number(&check.name, &tensor)?;
             }
-            let assigned = || self.0.assigns.iter().map(|(leaf, _)| self.0.ir.leaf(*leaf));
-            assigned().zip(rest.as_slice()).try_for_each(|(leaf, next)| state.check_next(leaf, next))?;
+            suspects.iter().try_for_each(|(leaf, next)| state.check_next(leaf, next))?;
             let entries = if inputs.halo().is_some() { Arc::make_mut(&mut state.entries) } else { state.entries_mut() };
             for (leaf, tensor) in assigned().zip(rest) {
                 match (entries.get_mut(&leaf.name), leaf.role) {
@@ -184,7 +191,7 @@ impl Program {
         let (runnable, mut call) = self.begin(request, state, inputs)?;
         call.key = hash::step_key(state.seed, state.steps);
         let memories = runnable.run(Phase::Main, &mut call)?;
-        request.guards.check(request.tensors(runnable.signature(), 0, memories, &call.binding, &state.device)?)
+        request.tensors(runnable.signature(), 0, memories, &call.binding, &state.device)
     }
 
     fn position(&self, name: &str) -> Result<usize> {

@@ -9,7 +9,7 @@ use super::tensor::Tensor;
 use super::wanted::Wanted;
 use super::{call, ranks};
 use crate::artifact::{self, Artifact, Output, Signature};
-use crate::backend::{self, Call, Memory, Runnable, Source};
+use crate::backend::{self, Call, Memory, Runnable, Source, tuned};
 use crate::base::fork::Lock;
 use crate::base::{DType, ErrorKind, Recent, Result, profile};
 use crate::dsl::Guard;
@@ -17,7 +17,7 @@ use crate::graph::Binding;
 use crate::ir::{Ir, NodeId, SetId, Type};
 use crate::passes::{self, Goal, Rewrites};
 use crate::schedule::{self, Schedule};
-use crate::target::{Choices, Fusion, Target};
+use crate::target::{Choices, Fusion, Target, Trial};
 use std::sync::Arc;
 
 /// How many devices a request stays ready on. Each holds threads and memory, which must not pile up.
@@ -58,6 +58,16 @@ type Prepared = (Divided, Device, Arc<dyn Runnable>);
 struct Form<'a> {
     request: &'a Request,
     divided: Divided,
+    choosing: Choosing<'a>,
+}
+
+/// Where a form's choices come from.
+#[derive(Clone, Copy)]
+enum Choosing<'a> {
+    Defaults,
+    /// The tuner's last word on this device, if it has had one.
+    Remembered(&'a Device),
+    Trying(&'a Trial),
 }
 
 impl Request {
@@ -101,12 +111,24 @@ impl Request {
 
     /// The artifact of one process for a target, with that target's full name.
     pub fn compile_ahead(&self, target: &str) -> Result<(String, Artifact)> {
-        backend::compile_ahead(&Form { request: self, divided: None }, target)
+        backend::compile_ahead(&Form { request: self, divided: None, choosing: Choosing::Defaults }, target)
+    }
+
+    /// The request compiled under other choices, apart from what calls use.
+    pub fn trying(&self, device: &Device, trial: &Trial) -> Result<Arc<dyn Runnable>> {
+        Ok(device.0.clone().prepare(&Form { request: self, divided: None, choosing: Choosing::Trying(trial) })?.into())
+    }
+
+    /// Makes this what one process's calls on the device use.
+    pub fn adopt(&self, device: &Device, runnable: &Arc<dyn Runnable>) {
+        if let Some(entry) = self.prepared.lock().find(|(divided, on, _)| divided.is_none() && on.is(device)) {
+            entry.2 = runnable.clone();
+        }
     }
 
     /// The schedule of one process.
     pub fn schedule(&self, target: Target) -> Result<Arc<Schedule>> {
-        Form { request: self, divided: None }.schedule(&Choices::of(&target).fusion)
+        Form { request: self, divided: None, choosing: Choosing::Defaults }.schedule(&Choices::of(&target).fusion)
     }
 
     /// Wraps the memory of the results from `first` on. Two results that are one number are one tensor.
@@ -154,7 +176,8 @@ impl Request {
 
     /// Loads a saved artifact if one suits the device, and otherwise compiles.
     fn prepare(&self, device: &Device, divided: Divided) -> Result<Box<dyn Runnable>> {
-        let compile = || device.0.clone().prepare(&Form { request: self, divided });
+        let compile =
+            || device.0.clone().prepare(&Form { request: self, divided, choosing: Choosing::Remembered(device) });
         let Some(loaded) = self.common.loaded.as_ref().filter(|_| divided.is_none()) else { return compile() };
         let why = match loaded.artifact(&self.call, &device.0.targets()?).map(|found| device.0.clone().load(found)) {
             // The machine that saved them may have had a later C library, or a later NVRTC than this driver knows.
@@ -209,9 +232,16 @@ impl Source for Form<'_> {
     }
 
     fn artifact(&self, target: Target) -> Result<Artifact> {
-        let choices = Choices::of(&target);
-        let schedule = self.schedule(&choices.fusion)?;
+        let defaults = Choices::of(&target);
+        let schedule = self.schedule(&defaults.fusion)?;
         let signature = self.signature(&schedule.ir, &schedule.results);
+        let choices = match self.choosing {
+            Choosing::Defaults => defaults,
+            Choosing::Remembered(device) => {
+                tuned::recall(&*device.0, &signature).unwrap_or_default().applied_to(defaults)
+            }
+            Choosing::Trying(trial) => trial.applied_to(defaults),
+        };
         Ok(profile::span("generate kernels", || artifact::from_schedule(&schedule, signature, target, choices)))
     }
 }

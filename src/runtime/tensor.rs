@@ -213,6 +213,21 @@ impl Tensor {
         &self.0.memory
     }
 
+    /// Whether all of `tables` are finite. The same wait brings each of `wanted` that is one number, for `scalar`.
+    pub(super) fn inspect<'a>(
+        device: &Device,
+        wanted: impl Iterator<Item = &'a Self>,
+        tables: &[&Self],
+    ) -> Result<bool> {
+        fn typed<'a>(all: &[&'a Tensor]) -> Vec<(&'a Memory, DType)> {
+            all.iter().map(|tensor| (tensor.memory(), tensor.dtype())).collect()
+        }
+        let numbers: Vec<&Self> = wanted.filter(|tensor| tensor.0.memory.len() == tensor.dtype().size()).collect();
+        let found = device.0.inspect(&typed(&numbers), &typed(tables))?;
+        numbers.iter().zip(found.numbers).for_each(|(tensor, number)| _ = tensor.0.number.get_or_init(|| number));
+        Ok(found.is_finite)
+    }
+
     /// Shows `read` the bytes, on the host.
     pub(super) fn read<T>(&self, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let (mut read, mut result) = (Some(read), None);

@@ -3,12 +3,14 @@
 use super::exchange;
 use super::group::Group;
 use super::kernel::{Instr, Kernel};
+use super::network::Network;
 use super::queue::Queue;
 use super::roots::Roots;
-use super::step::{Exchanges, Gemm, Scatter, Step};
+use super::step::{Exchanges, Gemm, Scatter, Step, Waves};
 use super::tasks::Task;
 use crate::ir::{Ir, NodeId};
 use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
 
 /// The roots in `kept` reach memory even if none of these tasks reads them there.
 pub(super) fn fuse(ir: &Ir, roots: &Roots, tasks: &[Task], kept: &FxHashSet<NodeId>) -> [Vec<Step>; 3] {
@@ -32,11 +34,23 @@ pub(super) fn fuse(ir: &Ir, roots: &Roots, tasks: &[Task], kept: &FxHashSet<Node
                 kept.contains(&root) || queue.readers(root).iter().any(|reader| !members.contains(reader))
             };
             kernel.stores.retain(|(place, _)| is_needed_outside(place.node));
-            Step::Kernel(without_dead_loads(kernel))
+            with_relays(roots, without_dead_loads(kernel), &mut queue)
         };
         phases[phase as usize].push(step);
     }
     phases
+}
+
+/// A kernel, in waves if it has terms to relay. Their scatters are taken from the queue.
+fn with_relays(roots: &Roots, kernel: Kernel, queue: &mut Queue<'_>) -> Step {
+    let relay =
+        |&terms: &NodeId| roots.relay_of(terms).map(|(sum, waves)| (Scatter { node: sum, operand: terms }, waves));
+    let relays: Vec<(Scatter, Network)> = kernel.members.iter().filter_map(relay).collect();
+    let Some(&(_, network)) = relays.first() else { return Step::Kernel(kernel) };
+    let scratch: BTreeSet<NodeId> = relays.iter().map(|(scatter, _)| scatter.operand).collect();
+    scratch.iter().for_each(|&terms| _ = queue.take(queue.readers(terms)[0]));
+    let scatters = relays.into_iter().map(|(scatter, _)| Step::Scatter(scatter));
+    Step::Waves(Waves { network, steps: [Step::Kernel(kernel)].into_iter().chain(scatters).collect(), scratch })
 }
 
 /// Blanks the instructions that no store needs, so that the kernel's loads are exactly what it reads.

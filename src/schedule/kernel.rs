@@ -25,6 +25,8 @@ pub(crate) struct Kernel {
     pub indexing: Indexing,
     pub rows: Vec<Row>,
     pub instrs: Vec<Instruction>,
+    /// The constants that a launch passes, so that its source serves other steps too.
+    pub passed: Vec<InstrId>,
     pub accumulators: Vec<Accumulator>,
     pub stores: Vec<(Place, InstrId)>,
     /// The roots that it computes, stored or not.

@@ -4,6 +4,7 @@
 //! no kernel with its users is stored. A target shows only in the numbers of its `Fusion`.
 
 mod buffers;
+mod constants;
 mod cost;
 mod exchange;
 mod fuse;
@@ -15,6 +16,7 @@ mod network;
 mod output;
 mod print;
 mod queue;
+mod relay;
 mod roots;
 mod step;
 mod tasks;
@@ -52,13 +54,21 @@ pub(crate) struct Schedule {
 pub(crate) fn schedule(goal: Goal, early: usize, choices: &Fusion) -> Schedule {
     let Goal { mut ir, results } = passes::prepare_networks(goal);
     let networks = network::networks(&mut ir, &results);
+    // Dropout draws by the numbers that the caller gave these vertices, whatever they have in a call.
+    for vertices in ir.sets().movable().into_iter().filter(|_| choices.cached_rows > 0) {
+        ir.declared.sets.intern_map(MapKind::Original(vertices));
+    }
     let mut roots = profile::span("choose roots", || Roots::choose(&ir, &results, networks, choices));
+    for (sum, waves) in relay::choose(&mut ir, &roots) {
+        roots.relay(&ir, sum, waves);
+    }
     let tasks = profile::span("fit frames", || tasks::collect(&ir, &mut roots, &results[..early]));
     let results: Vec<NodeId> = results.iter().map(|&result| roots::aliased(&ir, result, false)).collect();
-    let phases = profile::span("fuse", || match roots.networks.is_empty() {
+    let mut phases = profile::span("fuse", || match roots.networks.is_empty() {
         true => fuse::fuse(&ir, &roots, &tasks, &results.iter().copied().collect()),
         false => waves::schedule(&ir, &roots, &tasks, &results),
     });
+    constants::pass_those_that_differ(&mut phases);
     let (mut buffers, mut buffer_of) = profile::span("plan buffers", || exchange::plan(&ir, &phases, &results));
     buffers::add_scratch(&ir, &phases, &mut buffers, &mut buffer_of);
     let static_inputs = inputs_of(&ir, &phases[Phase::Static as usize], &roots.networks);

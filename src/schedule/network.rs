@@ -1,6 +1,6 @@
 //! A set of edges whose work runs in waves.
 
-use crate::ir::{Ir, MapId, MapKind, NodeId, SetId, SetKind};
+use crate::ir::{End, Ir, MapId, MapKind, NodeId, SetId, SetKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Network {
@@ -12,13 +12,16 @@ pub(crate) struct Network {
     pub position: MapId,
 }
 
-pub(super) fn networks(ir: &mut Ir, results: &[NodeId]) -> Vec<Network> {
-    let (found, sets) = (ir.edge_networks(results), &mut ir.declared.sets);
-    let network = |(edges, end): (SetId, crate::ir::End)| {
+impl Network {
+    pub(super) fn new(ir: &mut Ir, edges: SetId, end: End) -> Self {
+        let sets = &mut ir.declared.sets;
         let [by, other] = [end, end.other()].map(|end| sets.intern_map(MapKind::End(edges, end)));
         let sorted = sets.intern_set(SetKind::Sorted(by));
         let unsort = sets.intern_map(MapKind::Unsort(sorted));
-        Network { edges, by, other, position: sets.intern_map(MapKind::Inverse(unsort)) }
-    };
-    found.into_iter().map(network).collect()
+        Self { edges, by, other, position: sets.intern_map(MapKind::Inverse(unsort)) }
+    }
+}
+
+pub(super) fn networks(ir: &mut Ir, results: &[NodeId]) -> Vec<Network> {
+    ir.edge_networks(results).into_iter().map(|(edges, end)| Network::new(ir, edges, end)).collect()
 }

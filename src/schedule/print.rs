@@ -1,5 +1,6 @@
 //! A schedule as text: what each step fuses, and what it stores and why.
 
+use super::roots::Reason;
 use super::{Domain, GemmKind, Kernel, Schedule, Step, Waves};
 use crate::ir::{NodeId, Op, SetId};
 use std::collections::BTreeSet;
@@ -45,7 +46,7 @@ impl Schedule {
             _ => {}
         }
         for node in step.writes().into_iter().collect::<BTreeSet<_>>() {
-            let why = self.roots.reason(node).map_or("", |reason| reason.text());
+            let why = self.roots.reason(node).unwrap_or(Reason::Scattered).text();
             let verb = if scratch.contains(&node) { "holds " } else { "stores" };
             let _ = writeln!(out, "{indent}{verb} %{} {}: {why}", node.0, self.ir.type_name(node));
         }

@@ -6,7 +6,7 @@ use super::index::{Frame, Index};
 use super::network::Network;
 use crate::ir::{Binary, Ir, MapKind, NodeId, Op, Reduction, SetId, Unary};
 use crate::target::Fusion;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Why a node is a root.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +59,8 @@ pub(super) struct Roots {
     pub networks: Vec<Network>,
     /// The sums by a network's other end that take their terms a wave at a time.
     scattered: FxHashSet<NodeId>,
+    /// For the terms of each sum that is relayed: that sum, and their waves. They are no root, so others recompute them.
+    relayed: FxHashMap<NodeId, (NodeId, Network)>,
 }
 
 /// The node whose memory holds `node`. For `rows_only`, that memory may have further rows.
@@ -121,8 +123,8 @@ impl Roots {
     pub fn choose(ir: &Ir, results: &[NodeId], networks: Vec<Network>, choices: &Fusion) -> Self {
         let is_live = ir.ancestors(results.iter().copied());
         let live: Vec<NodeId> = ir.ids().filter(|node| is_live[node.index()]).collect();
-        let mut roots =
-            Self { reasons: vec![None; ir.nodes.len()], choices: *choices, networks, scattered: FxHashSet::default() };
+        let (reasons, (scattered, relayed)) = (vec![None; ir.nodes.len()], Default::default());
+        let mut roots = Self { reasons, choices: *choices, networks, scattered, relayed };
         for &node in &live {
             roots.mark_needs(ir, node);
             roots.mark_conversions(ir, node);
@@ -178,8 +180,10 @@ impl Roots {
 
     /// The network of which a root is a table, and so is in the order of its waves. Inputs and results are not.
     pub fn network_of(&self, ir: &Ir, root: NodeId) -> Option<Network> {
-        let network = self.networks.iter().find(|network| network.edges == ir[root].ty.set);
-        network.copied().filter(|_| !matches!(self.reason(root), Some(Reason::Given | Reason::Result)))
+        let network = self.networks.iter().copied().find(|network| network.edges == ir[root].ty.set);
+        network
+            .or(self.relay_of(root).map(|(_, waves)| waves))
+            .filter(|_| !matches!(self.reason(root), Some(Reason::Given | Reason::Result)))
     }
 
     /// Whether a node is a table of a network's edges, or of the vertices that its waves are cut by.
@@ -193,8 +197,19 @@ impl Roots {
         frame.covers(ir[node].ty.shape.size(), if self.is_near_network(ir, node) { self.choices.views } else { 1 })
     }
 
-    pub fn is_scattered(&self, root: NodeId) -> bool {
+    pub fn is_scattered(&self, ir: &Ir, root: NodeId) -> bool {
+        let terms = ir[root].args.first().map(|&terms| aliased(ir, terms, false));
         self.scattered.contains(&root)
+            || terms.and_then(|terms| self.relay_of(terms)).is_some_and(|(sum, _)| sum == root)
+    }
+
+    pub fn relay(&mut self, ir: &Ir, sum: NodeId, waves: Network) {
+        self.relayed.entry(aliased(ir, ir[sum].args[0], false)).or_insert((sum, waves));
+    }
+
+    /// The sum that these terms are relayed to, and their waves. Terms that are stored anyway need no relay.
+    pub fn relay_of(&self, terms: NodeId) -> Option<(NodeId, Network)> {
+        self.relayed.get(&terms).copied().filter(|_| !self.has(terms))
     }
 
     /// A sum by a network's other end cannot be a sweep of its own, unless the network's tables are stored for it.

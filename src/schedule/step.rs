@@ -123,7 +123,7 @@ impl Gemm {
 
 impl Scatter {
     pub(super) fn of(ir: &Ir, roots: &Roots, node: NodeId) -> Option<Self> {
-        roots.is_scattered(node).then(|| Self { node, operand: roots::aliased(ir, ir[node].args[0], false) })
+        roots.is_scattered(ir, node).then(|| Self { node, operand: roots::aliased(ir, ir[node].args[0], false) })
     }
 }
 

@@ -38,8 +38,9 @@ pub(super) fn collect(ir: &Ir, roots: &mut Roots, early: &[NodeId]) -> Vec<Task>
         let (mut tasks, mut settled) = (Vec::new(), true);
         // Users come first, so that a root that they ask for is still ahead.
         for root in ir.ids().rev() {
-            let phase = phases[root.index()];
-            if roots.reason(root).is_none_or(|reason| reason == Reason::Given) {
+            // Terms and their sum are one step.
+            let phase = phases[roots.relay_of(root).map_or(root, |(sum, _)| sum).index()];
+            if roots.relay_of(root).is_none() && roots.reason(root).is_none_or(|reason| reason == Reason::Given) {
                 continue;
             }
             if let Some(reads) = stored_operands(ir, roots, root) {
@@ -97,16 +98,17 @@ fn fit(ir: &Ir, roots: &Roots, output: Output, phase: Phase) -> Result<Task, Nod
         _ => roots.inside(ir, output.value(), usize::MAX).unwrap_or_default(),
     };
     let frames = frames(ir, roots, output, &inner);
+    let domain = roots.relay_of(output.root).map_or(output.domain(ir), |(_, waves)| Domain::Sweep(waves.by));
     let (mut cost, mut misfit) = (None, None);
     for &frame in &frames {
-        match Lowering::new(ir, roots, output.domain(ir), frame).with(output) {
+        match Lowering::new(ir, roots, domain, frame).with(output) {
             Ok(lowering) => cost = Some(lowering.cost().min(cost.unwrap_or(usize::MAX))),
             Err(Misfit::Store(node)) => misfit = misfit.or(Some(node)),
             Err(_) => {}
         }
     }
     match cost {
-        Some(cost) => Ok(Task { output, domain: output.domain(ir), phase, reads, frames, cost }),
+        Some(cost) => Ok(Task { output, domain, phase, reads, frames, cost }),
         // With every operand stored, one operator fits the first of its own frames.
         None => {
             let operand = inner.get(1).copied();

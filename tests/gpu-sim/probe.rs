@@ -26,6 +26,8 @@ pub struct Calls {
     pub bytes_to_device: u64,
     pub copies_to_host: u64,
     pub bytes_to_host: u64,
+    /// The host's waits for a stream or an event.
+    pub host_waits: u64,
 }
 
 /// One run of a kernel, launched directly or by a graph.

@@ -142,14 +142,10 @@ fn a_gradient_that_is_not_finite_is_traced_to_its_parameter(device: &Device) {
     let program = Program::trace(|t| Sgd::new(0.1).minimize(t, t.param("w", [1], Init::Const(0.0)).square().sqrt()));
     let program = program.unwrap();
     let mut state = program.init(device, 0).unwrap();
-    let error = (0..2).find_map(|_| program.step(&mut state, &Inputs::new(), []).err()).unwrap();
+    let error = program.step(&mut state, &Inputs::new(), []).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::NotFinite);
-    if device.to_string().starts_with("cuda") {
-        assert!(error.to_string().contains("\"w\" held NaN before this step"), "{error}");
-    } else {
-        assert!(error.to_string().starts_with("\"w\" would become NaN in step 1"), "{error}");
-        assert_eq!((state.steps(), numbers(state.get("w").unwrap())), (0, vec![0.0]));
-    }
+    assert!(error.to_string().starts_with("\"w\" would become NaN in step 1"), "{error}");
+    assert_eq!((state.steps(), numbers(state.get("w").unwrap())), (0, vec![0.0]));
 }
 
 fn a_call_needs_only_its_own_inputs(device: &Device) {

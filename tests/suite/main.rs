@@ -18,6 +18,7 @@ mod precision;
 mod sampling;
 mod saved_programs;
 mod sparse;
+mod speed;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;

@@ -87,6 +87,7 @@ fn along_axes(device: &Device) {
         a.slice(1, 1..3) * b.slice(0, 2..).slice(1, ..=1) => a.chunks(WIDTH).flat_map(|row| times(&row[1..3], &b[10..12])).collect(),
         concat([a, b.slice(1, 4..)], 1).tanh() => a.chunks(WIDTH).zip(b.chunks(WIDTH)).flat_map(|(a, b)| [a, &b[4..]].concat()).map(f64::tanh).collect(),
         a.reshape([WIDTH, HEADS]) * b.transpose(1, 0) => times(a, &columns(b).flatten().collect::<Vec<_>>()),
+        a.slice(1, ..1).broadcast([HEADS, WIDTH]).sin() * b => a.chunks(WIDTH).zip(b.chunks(WIDTH)).flat_map(|(a, b)| b.iter().map(|b| a[0].sin() * b)).collect(),
         a.matmul(b.transpose(0, 1)) => a.chunks(WIDTH).flat_map(|a| b.chunks(WIDTH).map(|b| dot(a, b))).collect(),
         cross_entropy(b.flatten(), a.flatten().argmax(0)) => vec![-softmax(b)[argmax(a)].ln()],
         squared_error(a, b) => vec![mean(&a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).collect::<Vec<_>>())],

@@ -7,11 +7,18 @@ use crate::backend::loan::Threads;
 use crate::base::fork::{Lock, Uninherited};
 use crate::base::parallel::cores;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use std::cell::Cell;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
-/// How long the caller stays awake for the helpers' last pieces. Most end sooner than it could be woken.
+/// How long the caller stays awake for the helpers' last pieces, and they for its next launch. Most come sooner than a
+/// thread could be woken.
 const AWAKE: Duration = Duration::from_micros(200);
+
+thread_local! {
+    /// Set while a helper stays awake.
+    static LAST_WORKED: Cell<Option<Instant>> = const { Cell::new(None) };
+}
 
 pub(super) struct OwnThreads {
     pub count: usize,
@@ -58,7 +65,20 @@ impl Threads for OwnThreads {
 }
 
 /// Works as one of `helpers`. The rest are called by halves, so that no thread has many to wake.
-fn help(offer: &Arc<Offer>, mut helpers: usize) {
+fn help(offer: &Arc<Offer>, helpers: usize) {
+    take_part(offer, helpers);
+    // The next launch is seldom far off. A job that this takes meanwhile only moves the time on.
+    if LAST_WORKED.replace(Some(Instant::now())).is_none() {
+        while LAST_WORKED.get().is_some_and(|last| last.elapsed() < AWAKE) {
+            if rayon::yield_now() != Some(rayon::Yield::Executed) {
+                std::thread::yield_now();
+            }
+        }
+        LAST_WORKED.set(None);
+    }
+}
+
+fn take_part(offer: &Arc<Offer>, mut helpers: usize) {
     let Ok(open) = offer.try_read() else { return };
     let Some(work) = *open else { return };
     while helpers > 1 {

@@ -1,8 +1,9 @@
-//! Matrix products in cuBLAS, whose default mode keeps full precision: no TF32.
+//! Matrix products in cuBLAS, in full precision unless the call names another.
 
 use super::driver::{self, Context, Handle};
 use super::libraries;
 use crate::backend::engine::Product;
+use crate::backend::matmul::Matmul;
 use crate::backend::memory::{Memory, Pool};
 use crate::base::{DType, Error, ErrorKind, Result};
 use std::ffi::c_void;
@@ -17,8 +18,27 @@ type Status = u32;
 const SUCCESS: Status = 0;
 const ALLOC_FAILED: Status = 3;
 type Raw = *mut c_void;
-/// The handle, whether each operand is transposed, the sizes, and `alpha, a, pitch, b, pitch, beta, c, pitch`.
-type Gemm<T> = unsafe extern "C" fn(Raw, u32, u32, i32, i32, i32, &T, u64, i32, u64, i32, &T, u64, i32) -> Status;
+type Scalar = *const c_void;
+/// The handle, whether each operand is transposed, the sizes, `alpha, a, b, beta, c`, the arithmetic and the algorithm.
+/// Each matrix is an address, a type and a pitch.
+#[rustfmt::skip]
+type Gemm = unsafe extern "C" fn(
+    Raw, u32, u32, i32, i32, i32, Scalar, u64, u32, i32, u64, u32, i32, Scalar, u64, u32, i32, u32, i32,
+) -> Status;
+const DEFAULT_ALGORITHM: i32 = -1;
+
+/// A `cudaDataType`, a `cublasComputeType_t`, and 0 and 1 in that type.
+fn arithmetic(real: DType, matmul: Matmul) -> (u32, u32, [Scalar; 2]) {
+    fn pointers<T>(both: &'static [T; 2]) -> [Scalar; 2] {
+        both.each_ref().map(|number| std::ptr::from_ref(number).cast())
+    }
+    match (real, matmul) {
+        (DType::F64, _) => (1, 70, pointers(&[0.0f64, 1.0])),
+        (_, Matmul::Full) => (0, 68, pointers(&[0.0f32, 1.0])),
+        (_, Matmul::Tf32) => (0, 77, pointers(&[0.0f32, 1.0])),
+        (_, Matmul::Bf16) => (0, 75, pointers(&[0.0f32, 1.0])),
+    }
+}
 
 /// The functions of the copy that we chose. A binding that asks the loader by name might get another.
 pub(super) struct Functions {
@@ -26,8 +46,7 @@ pub(super) struct Functions {
     destroy: unsafe extern "C" fn(Raw) -> Status,
     set_stream: unsafe extern "C" fn(Raw, *mut c_void) -> Status,
     set_workspace: unsafe extern "C" fn(Raw, u64, usize) -> Status,
-    single: Gemm<f32>,
-    double: Gemm<f64>,
+    gemm: Gemm,
 }
 
 impl Functions {
@@ -41,8 +60,7 @@ impl Functions {
                 destroy: *library.get("cublasDestroy_v2").map_err(too_old)?,
                 set_stream: *library.get("cublasSetStream_v2").map_err(too_old)?,
                 set_workspace: *library.get("cublasSetWorkspace_v2").map_err(too_old)?,
-                single: *library.get("cublasSgemm_v2").map_err(too_old)?,
-                double: *library.get("cublasDgemm_v2").map_err(too_old)?,
+                gemm: *library.get("cublasGemmEx").map_err(too_old)?,
             })
         }
     }
@@ -75,15 +93,15 @@ impl Blas {
 
     /// # Safety
     /// The context must be current, and the product must describe live matrices of `real`s.
-    pub unsafe fn multiply(&self, product: &Product, real: DType) -> Result<()> {
+    pub unsafe fn multiply(&self, product: &Product, real: DType, matmul: Matmul) -> Result<()> {
         let (Product { sizes: [m, n, k], a, b, c, adds }, size) = (*product, real.size());
         if k == 0 {
             // SAFETY: the result has `m * n` elements.
             let cleared = unsafe { cudarc::driver::sys::cuMemsetD8Async(c, 0, m * n * size, self.context.stream.0) };
             return driver::check(cleared, "clear a matrix");
         }
-        let (handle, Functions { single, double, .. }, [a_t, b_t]) =
-            (self.handle.0, &self.functions, [a.1, b.1].map(u32::from));
+        let (handle, gemm, [a_t, b_t]) = (self.handle.0, self.functions.gemm, [a.1, b.1].map(u32::from));
+        let (ty, compute, [zero, one]) = arithmetic(real, matmul);
         let (a_pitch, b_pitch) = (if a.1 { m } else { k }, if b.1 { k } else { n });
         let most = |width: usize| (MAX_ELEMENTS / width.max(n)).max(1);
         let (rows, terms) = if a.1 { (m, most(m)) } else { (most(k), k) };
@@ -94,14 +112,31 @@ impl Blas {
             let (left, right, result) = (at(b, b_pitch, term, 0), at(a, a_pitch, row, term), at((c, false), n, row, 0));
             let [m, n, k, a_pitch, b_pitch] =
                 [(m - row).min(rows), n, (k - term).min(terms), a_pitch, b_pitch].map(|size| size as i32);
-            let (beta, [pa, pb]) = (u8::from(adds || term > 0), [a_pitch, b_pitch]);
+            let (beta, [pa, pb]) = (if adds || term > 0 { one } else { zero }, [a_pitch, b_pitch]);
             // SAFETY: this part lies within the matrices that the caller vouches for. cuBLAS is column-major, and so
             // sees each matrix transposed: c' = b' a'.
             check(unsafe {
-                match real {
-                    DType::F64 => double(handle, b_t, a_t, n, m, k, &1.0, left, pb, right, pa, &beta.into(), result, n),
-                    _ => single(handle, b_t, a_t, n, m, k, &1.0, left, pb, right, pa, &beta.into(), result, n),
-                }
+                gemm(
+                    handle,
+                    b_t,
+                    a_t,
+                    n,
+                    m,
+                    k,
+                    one,
+                    left,
+                    ty,
+                    pb,
+                    right,
+                    ty,
+                    pa,
+                    beta,
+                    result,
+                    ty,
+                    n,
+                    compute,
+                    DEFAULT_ALGORITHM,
+                )
             })?;
         }
         Ok(())

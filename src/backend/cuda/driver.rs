@@ -246,6 +246,26 @@ impl Drop for Allocation {
     }
 }
 
+/// Host memory that the GPU can copy from while the host goes on.
+pub(super) struct Pinned(Owned<*mut c_void>, usize);
+
+impl Pinned {
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let mut handle = null_mut();
+        // SAFETY: the context is current, and the block is cleared only once it has been granted.
+        unsafe {
+            check(sys::cuMemHostAlloc(&mut handle, bytes, 0), "pin memory")?;
+            handle.write_bytes(0, bytes);
+        }
+        Ok(Self(Owned { handle, free: sys::cuMemFreeHost, context: context.clone() }, bytes))
+    }
+
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: these bytes are initialised, and this is their one owner.
+        unsafe { std::slice::from_raw_parts_mut(self.0.handle.cast(), self.1) }
+    }
+}
+
 /// A loaded kernel.
 pub(in crate::backend) struct Module {
     function: Handle<sys::CUfunc_st>,
@@ -359,6 +379,16 @@ impl Event {
             check(sys::cuEventCreate(&mut handle, 0), "make an event")?;
             let event = Self(Owned { handle, free: sys::cuEventDestroy_v2, context: context.clone() });
             check(sys::cuEventRecord(handle, context.stream.0), "record an event").map(|()| event)
+        }
+    }
+
+    /// Returns once the stream has passed this.
+    pub fn wait(&self) -> Result<()> {
+        // SAFETY: the event is live and recorded.
+        match unsafe { sys::cuEventQuery(self.0.handle) } {
+            // SAFETY: as above.
+            CUresult::CUDA_ERROR_NOT_READY => check(unsafe { sys::cuEventSynchronize(self.0.handle) }, "finish a copy"),
+            outcome => check(outcome, "finish a copy"),
         }
     }
 

@@ -6,10 +6,12 @@
 
 mod blas;
 mod driver;
+mod inspect;
 mod libraries;
 pub(crate) mod nvrtc;
+mod uploads;
 
-use super::device::{Backend, Runnable, Source};
+use super::device::{Backend, Inspection, Runnable, Source, Typed, inspect_on_host};
 use super::engine::{Batch, Engine, Launch, Scatter, Timing};
 use super::instance::Instance;
 use super::loaded::Loaded;
@@ -24,8 +26,10 @@ use crate::target::{Choices, Target};
 use blas::Blas;
 use cudarc::driver::sys;
 use driver::{Context, Event, Module, Replay, check, lock};
+use inspect::Inspector;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Instant;
+use uploads::Uploads;
 
 /// How many sets of addresses a program remembers. A training loop goes round two or three.
 const REMEMBERED: usize = 8;
@@ -40,13 +44,27 @@ pub(crate) struct Cuda {
     /// The step's key is in memory rather than a parameter, so that a recorded step can be replayed with the next.
     key: Memory,
     stream: Arc<Mutex<Stream>>,
+    /// Without it, the kernels that spare copies and waits cannot be had.
+    has_nvrtc: bool,
 }
 
 /// What is used under the stream's lock.
 #[derive(Default)]
 struct Stream {
     blas: Option<Blas>,
-    take_rows: Option<Arc<Module>>,
+    uploads: Option<Uploads>,
+    inspector: Option<Inspector>,
+}
+
+impl Stream {
+    fn send_uploads(&mut self) -> Result<()> {
+        self.uploads.as_mut().map_or(Ok(()), Uploads::send)
+    }
+
+    /// Sends the uploads that wait, if this is one.
+    fn bring(&mut self, memory: &Memory) -> Result<()> {
+        self.uploads.as_mut().map_or(Ok(()), |uploads| uploads.send_if_waiting(memory))
+    }
 }
 
 /// The launches that a program has made lately, as words, each with its recording if it came twice.
@@ -69,6 +87,8 @@ impl Drop for Replays {
 impl Drop for Cuda {
     /// A graph that outlives the device holds its copies, and with them the pool.
     fn drop(&mut self) {
+        let mut stream = lock(&self.stream);
+        (stream.uploads, stream.inspector) = (None, None);
         self.pool.close();
     }
 }
@@ -89,8 +109,8 @@ impl Cuda {
         blas::Functions::find()?;
         let (pool, life) = (Pool::new(context.clone()), Arc::new(()));
         let key = pool.allocate(size_of::<[u32; 2]>())?;
-        let device =
-            Arc::new(Self { life, ordinal, context, pool, modules: Loaded::default(), key, stream: Arc::default() });
+        let (has_nvrtc, (modules, stream)) = (context.check_nvrtc().is_ok(), Default::default());
+        let device = Arc::new(Self { life, ordinal, context, pool, modules, key, stream, has_nvrtc });
         open.push(Arc::downgrade(&device));
         Ok(device)
     }
@@ -115,9 +135,18 @@ impl Cuda {
         self.modules.get(codes, image, |image| Module::load(&self.context, &image))
     }
 
-    fn copy_in(&self, bytes: &[u8]) -> Result<Memory> {
-        let memory = self.pool.allocate(bytes.len())?;
-        self.copy_to(&memory, bytes).map(|()| memory)
+    fn by_hand(&self, text: String) -> Result<Arc<Module>> {
+        Ok(self.modules(&[Code::Source(codegen::Source { text, calls_library: false })])?.remove(0))
+    }
+
+    fn uploads<'a>(&self, stream: &'a mut Stream) -> Result<&'a mut Uploads> {
+        Ok(match &mut stream.uploads {
+            Some(uploads) => uploads,
+            none => {
+                let deliver = self.by_hand(include_str!("../../../kernels/deliver.cu").into())?;
+                none.insert(Uploads::new(&self.context, deliver, Choices::of(&Target::CUDA).loops.block)?)
+            }
+        })
     }
 
     /// Fills the start of `memory`, and leaves the rest as it is.
@@ -138,7 +167,8 @@ impl Cuda {
         if bytes.is_empty() {
             return Ok(());
         }
-        let (_stream, to) = (self.stream()?, bytes.as_mut_ptr().cast());
+        let (mut stream, to) = (self.stream()?, bytes.as_mut_ptr().cast());
+        stream.bring(memory)?;
         // SAFETY: both sides have `bytes.len()` bytes, and the copy ends before the slice is given back.
         let copied = unsafe { sys::cuMemcpyDtoHAsync_v2(to, memory.address(), bytes.len(), self.context.stream.0) };
         check(copied, "copy from the GPU").and_then(|()| self.context.synchronize())
@@ -151,7 +181,7 @@ impl Cuda {
             Launch::Gemm { dtype, products, .. } => {
                 let blas = stream.blas.as_ref().expect("cuBLAS starts when a program with a matmul is compiled");
                 // SAFETY: the caller vouches for the products.
-                products.iter().try_for_each(|product| unsafe { blas.multiply(product, *dtype) })
+                products.iter().try_for_each(|product| unsafe { blas.multiply(product, *dtype, batch.matmul) })
             }
             // SAFETY: the caller vouches for each.
             Launch::Sequence(all) => all.iter().try_for_each(|one| unsafe { self.launch(stream, one, batch) }),
@@ -161,8 +191,10 @@ impl Cuda {
                 check(unsafe { sys::cuMemsetD8Async(address, 0, bytes, self.context.stream.0) }, "clear a table")
             }
             &Launch::Scatter(Scatter { kernel, mut words, width, groups, .. }) => {
+                let plain = words[7] as usize;
+                let threads = (plain + (groups - plain) * Target::CUDA.warp) * width;
                 // SAFETY: these are the kernel's parameters, and the caller vouches for them.
-                unsafe { kernel.launch(groups * width, batch.choices.loops.block, &mut words) }
+                unsafe { kernel.launch(threads, batch.choices.loops.block, &mut words) }
             }
             Launch::Tiles(_) => Err(Error::internal("a GPU's waves have no tiles")),
             Launch::Kernel { kernel, launch, words, rows, work } => {
@@ -275,10 +307,14 @@ impl Backend for Cuda {
     }
 
     fn upload(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Memory> {
+        let memory = self.pool.allocate(bytes)?;
+        if self.has_nvrtc && (1..=uploads::LARGEST).contains(&bytes) {
+            return self.uploads(&mut *self.stream()?)?.copy(&memory, fill).map(|()| memory);
+        }
         let mut staged = vec![0u64; bytes.div_ceil(8)];
         let staged = &mut bytemuck::cast_slice_mut(&mut staged)[..bytes];
         fill(staged);
-        self.copy_in(staged)
+        self.copy_to(&memory, staged).map(|()| memory)
     }
 
     fn download(&self, memory: &Memory, read: &mut dyn FnMut(&[u8])) -> Result<()> {
@@ -289,25 +325,29 @@ impl Backend for Cuda {
 
     fn take_rows(&self, table: &Memory, row_bytes: usize, rows: &[usize]) -> Result<Memory> {
         assert!(table.is_reachable_from(&self.pool) && rows.iter().all(|row| (row + 1) * row_bytes <= table.len()));
-        let (taken, rows) =
-            (self.pool.allocate(row_bytes.saturating_mul(rows.len()))?, self.copy_in(bytemuck::cast_slice(rows))?);
-        let source =
-            codegen::Source { text: include_str!("../../../kernels/take_rows.cu").into(), calls_library: false };
-        let module = self.modules(&[Code::Source(source)])?.remove(0);
-        let unit =
-            [16, 4].into_iter().find(|unit| (row_bytes | table.address() as usize).is_multiple_of(*unit)).unwrap_or(1);
-        let [row_bytes, unit, count] = [row_bytes, unit, taken.len() / unit].map(|size| size as u64);
-        let (mut stream, mut words) =
-            (self.stream()?, [table.address(), rows.address(), taken.address(), row_bytes, unit, count]);
-        // SAFETY: these are the kernel's parameters, and each row was checked to lie within the table.
-        unsafe {
-            stream.take_rows.insert(module).launch(count as usize, Choices::of(&Target::CUDA).loops.block, &mut words)
-        }?;
+        let taken = self.pool.allocate(row_bytes.saturating_mul(rows.len()))?;
+        if taken.len() > 0 {
+            self.uploads(&mut *self.stream()?)?.take_rows(&taken, table, row_bytes, rows)?;
+        }
         Ok(taken)
     }
 
+    fn inspect(&self, numbers: &[Typed<'_>], tables: &[Typed<'_>]) -> Result<Inspection> {
+        if !self.has_nvrtc || numbers.len() <= 1 && tables.is_empty() {
+            return inspect_on_host(self, numbers, tables);
+        }
+        let mut stream = self.stream()?;
+        numbers.iter().chain(tables).try_for_each(|(memory, _)| stream.bring(memory))?;
+        let inspector = match &mut stream.inspector {
+            Some(inspector) => inspector,
+            none => none.insert(Inspector::new(&self.context, self.by_hand(inspect::source())?)),
+        };
+        inspector.inspect(&self.pool, numbers, tables)
+    }
+
     fn synchronize(&self) -> Result<()> {
-        let _stream = self.stream()?;
+        let mut stream = self.stream()?;
+        stream.send_uploads()?;
         self.context.synchronize()
     }
 
@@ -343,7 +383,8 @@ impl Engine for Cuda {
     }
 
     fn address_of(&self, indices: &Indices) -> Result<u64> {
-        Ok(indices.copy_on(&self.life, || self.copy_in(bytemuck::cast_slice(indices)))?.address())
+        let bytes: &[u8] = bytemuck::cast_slice(indices);
+        Ok(indices.copy_on(&self.life, || self.upload(bytes.len(), &mut |copy| copy.copy_from_slice(bytes)))?.address())
     }
 
     fn fetch(&self, memory: &Memory, bytes: &mut [u8]) -> Result<()> {
@@ -359,14 +400,16 @@ impl Engine for Cuda {
         if from.len() == 0 {
             return Ok(());
         }
-        let (_stream, stream) = (self.stream()?, self.context.stream.0);
+        let (mut locked, stream) = (self.stream()?, self.context.stream.0);
+        locked.send_uploads()?;
         // SAFETY: both are this long, and the caller vouches that `to` is its own.
         check(unsafe { sys::cuMemcpyDtoDAsync_v2(to.address(), from.address(), from.len(), stream) }, "align a table")
     }
 
     unsafe fn execute(&self, launches: &[Launch<'_, Module>], batch: &Batch<'_, Replays>) -> Result<Vec<Timing>> {
         batch.history.device.get_or_init(|| (self.context.clone(), self.stream.clone()));
-        let stream = self.stream()?;
+        let mut stream = self.stream()?;
+        stream.send_uploads()?;
         for (at, word) in (0..).step_by(4).zip(batch.key.into_iter().flatten()) {
             check(
                 // SAFETY: the key's memory has two words.
@@ -380,7 +423,8 @@ impl Engine for Cuda {
         }
         // SAFETY: passed on to the caller.
         let launch_all = || launches.iter().try_for_each(|launch| unsafe { self.launch(&stream, launch, batch) });
-        let (signature, mut seen) = (signature(launches, batch.slots), lock(&batch.history.seen));
+        let (signature, mut seen) =
+            ([signature(launches, batch.slots), vec![batch.matmul as u64]].concat(), lock(&batch.history.seen));
         match seen
             .find(|(known, _)| *known == signature)
             .filter(|_| !matches!(launches, [] | [Launch::Kernel { .. } | Launch::Gemm { .. }]))

@@ -6,7 +6,7 @@
 use super::builder::{Builder, row};
 use super::needs::{Defined, Sink};
 use crate::codegen::arg::Arg;
-use crate::codegen::tree::{Access, COLUMNS, Expr, Helper, IN_GROUP, Stmt, VECTOR, Var, call};
+use crate::codegen::tree::{Access, COLUMNS, Expr, Helper, IN_GROUP, Moves, Stmt, VECTOR, Var, call};
 use crate::ir::Fold;
 use crate::schedule::{Instr, InstrId, RowId};
 use std::collections::BTreeSet;
@@ -134,7 +134,12 @@ impl Builder<'_> {
                 && let Some(access) = self.row_access(Arg::Read(place.node, place.dtype), place)
                 && defined.values.insert(id)
             {
-                self.push(Stmt::Load(self.held(id), access));
+                let (turns, address) =
+                    (self.vectors("turns", id.index()), access.address(access.row.into(), access.element.clone()));
+                let Moves::Row(thread) = access.moves.clone() else { unreachable!("this moves a whole row") };
+                self.push(Stmt::Load(turns, access));
+                self.push(Stmt::Declare(self.held(id), None));
+                self.push(Stmt::Do(call!(Helper::Straighten, address, thread, turns, self.held(id))));
             }
         }
     }

@@ -96,7 +96,7 @@ fn parameter((position, arg): (usize, &Arg)) -> Var {
     let (base, form) = match *arg {
         Arg::Read(_, dtype) => (Base::Element(dtype), Form::Reads),
         Arg::Write(_, dtype) => (Base::Element(dtype), Form::Writes),
-        Arg::Count(_) => (Base::U64, Form::One),
+        Arg::Count(_) | Arg::Number(..) => (Base::U64, Form::One),
         Arg::Key => (Base::Record("Key"), Form::Reads),
         Arg::Targets(_) | Arg::Offsets(_) | Arg::Order(_) | Arg::Column { .. } => (Base::U32, Form::Reads),
     };

@@ -24,11 +24,21 @@ impl Builder<'_> {
             Instr::Keep { site, threshold, row: at, index, .. } => {
                 let (key, threshold) = (self.parameter(Arg::Key).at(0), threshold as usize);
                 let key = self.bind(Var::new("key", Base::Record("Key")).numbered(id.index()), key);
-                let draw = call!(Helper::RowKey, key, site as usize, row(at));
+                let site: Expr = match self.kernel.passed.contains(&id) {
+                    true => self.parameter(Arg::Number(id.0, site.into())).into(),
+                    false => (site as usize).into(),
+                };
+                let draw = call!(Helper::RowKey, key, site, row(at));
                 let draw = self.bind(Var::new("draw", Base::U32).numbered(id.index()), draw);
                 let one = |at: Expr| call!(Helper::KeepOne, draw, at, threshold);
                 return self
                     .define_indexed(id, index, one, |first, step| call!(Helper::Keep, draw, first, step, threshold));
+            }
+            Instr::Const(bits) if self.kernel.passed.contains(&id) => {
+                let mut word = [0; 8];
+                self.kernel.real.write(f64::from_bits(bits), &mut word[..self.kernel.real.size()]);
+                let word = self.parameter(Arg::Number(id.0, u64::from_ne_bytes(word)));
+                call!(Helper::Narrow, call!(Helper::Passed, word))
             }
             Instr::Const(bits) => call!(Helper::Narrow, self.number(f64::from_bits(bits))),
             Instr::Count(set) => call!(Helper::Narrow, self.parameter(Arg::Count(set))),

@@ -21,6 +21,8 @@ pub(in crate::codegen) struct Threads {
     pub threads: usize,
     /// Threads that share a head's edges.
     pub walkers: usize,
+    /// Each aligned group of so many threads takes the same branches.
+    pub together: usize,
     /// The bytes of a number.
     size: usize,
     target: Target,
@@ -62,7 +64,12 @@ impl Threads {
             has_idle_lanes: false,
             counts_all_edges: false,
         };
-        Self { frame, layout, threads, walkers, size, target: *target }
+        let alike = match kernel.domain.map() {
+            None => target.warp,
+            Some(_) => threads * if walkers > 1 { 1 } else { frame.heads },
+        };
+        let together = (1 << alike.trailing_zeros()).min(target.warp);
+        Self { frame, layout, threads, walkers, together, size, target: *target }
     }
 
     pub fn per_item(&self) -> usize {

@@ -1,8 +1,9 @@
 //! Takes a loop's edges a few at a time: all their row numbers, then all their loads, then the arithmetic.
 
+use super::prune::prune;
 use crate::base::DType;
 use crate::codegen::mapping::Layout;
-use crate::codegen::tree::{Base, EDGE, Expr, Form, Helper, Loop, Over, Stmt, VECTOR, Var};
+use crate::codegen::tree::{Base, Callee, EDGE, Expr, Form, Helper, Loop, Over, Stmt, VECTOR, Var};
 use crate::codegen::tree::{call, less, replace_loops, walk};
 use crate::target::Loops;
 use std::collections::BTreeSet;
@@ -18,6 +19,7 @@ pub(super) fn batch(body: &mut Vec<Stmt>, real: DType, layout: Layout, choices: 
         let batch = Batch { edges: in_flight(&each.body, &loads, real, layout, choices), step: each.step, layout };
         let rows: Vec<Stmt> = each.body.extract_if(.., |stmt| defined_row(stmt).is_some()).collect();
 
+        let listed: Vec<Var> = rows.iter().filter_map(|row| batch.listed(row)).map(|(row, _)| row).collect();
         let (mut outside, mut inside) = (Vec::new(), Vec::new());
         let numbers = rows.iter().flat_map(|row| batch.number_row(row, &each, &mut outside, &mut inside)).collect();
         inside.extend(loads.iter().map(|&load| Stmt::Declare(batch.buffer(load), None)));
@@ -25,8 +27,9 @@ pub(super) fn batch(body: &mut Vec<Stmt>, real: DType, layout: Layout, choices: 
             rows.iter().filter_map(defined_row).map(|row| Stmt::Let(row, batch.rows(row).at(TURN))).collect();
         let loading = rows.iter().cloned().chain(loads.iter().flat_map(|&load| batch.only(&each.body, load))).collect();
         batch.read_buffers(&mut each.body, &loads);
-        let computing = rows.into_iter().chain(std::mem::take(&mut each.body)).collect();
-        inside.extend([numbers, loading, computing].map(|phase| batch.for_edges(&each.end, phase)));
+        inside.extend([numbers, loading].map(|phase| batch.for_edges(&each.end, phase)));
+        batch.share_draws(&mut each.body, &listed, &mut inside);
+        inside.push(batch.for_edges(&each.end, rows.into_iter().chain(std::mem::take(&mut each.body)).collect()));
         outside.push(Stmt::Loop(Loop { var: BASE, step: batch.edges * batch.step, body: inside, ..each }));
         outside
     });
@@ -36,13 +39,16 @@ pub(super) fn batch(body: &mut Vec<Stmt>, real: DType, layout: Layout, choices: 
 fn in_flight(body: &[Stmt], loads: &[Var], real: DType, layout: Layout, choices: &Loops) -> usize {
     let numbers = |load: &Var| if load.base == Base::Wide { layout.vectors * layout.lanes } else { 1 };
     let registers = loads.iter().map(numbers).sum::<usize>() * real.size() / 4;
+    // Accumulators, and the target's own rows.
+    let resident: usize = prune(&mut body.to_vec()).iter().filter(|var| var.base == Base::Wide).map(numbers).sum();
+    let room = choices.load_registers.min(choices.loop_registers.saturating_sub(resident * real.size() / 4));
     let is_copy = |stmt: &&Stmt| matches!(stmt, Stmt::Let(_, Expr::At(_)));
     let computed = walk(body).filter(|stmt| !is_copy(stmt)).filter_map(Stmt::defines).filter(|var| var.name == "v");
     let values: BTreeSet<Option<usize>> = computed.chain(loads.iter().copied()).map(|var| var.number).collect();
     if loads.is_empty() || values.len() > choices.batched_values {
         return 1;
     }
-    1 << (choices.load_registers / registers).clamp(1, choices.in_flight).ilog2()
+    1 << (room / registers).clamp(1, choices.in_flight).ilog2()
 }
 
 fn loaded(stmt: &Stmt) -> Option<Var> {
@@ -74,12 +80,35 @@ impl Batch {
         Var { name: "loaded", form: Form::Array([self.edges, vectors, 0]), ..load }
     }
 
+    /// Where a thread takes consecutive edges, their list is interleaved, and one load brings a number for each.
+    fn listed(&self, stmt: &Stmt) -> Option<(Var, Var)> {
+        stmt.listed_row().filter(|_| self.step == 1)
+    }
+
+    /// Takes the hashes of `listed` rows out of a body, to be made for the whole batch `before` it.
+    fn share_draws(&self, body: &mut [Stmt], listed: &[Var], before: &mut Vec<Stmt>) {
+        for stmt in body {
+            stmt.bodies().into_iter().for_each(|inner| self.share_draws(inner, listed, before));
+            if let Stmt::Let(draw, value) = stmt
+                && let Expr::Call(Callee::Helper(Helper::RowKey), args) = value
+                && let [key, site, Expr::Var(row)] = &args[..]
+                && listed.contains(row)
+            {
+                let draws = Var { name: "draws", ..*draw }.array(self.edges);
+                if !before.contains(&Stmt::Declare(draws, None)) {
+                    let all = call!(Helper::RowKeys, key.clone(), site.clone(), self.rows(*row), draws);
+                    before.extend([Stmt::Declare(draws, None), Stmt::Do(all)]);
+                }
+                *value = draws.at(TURN);
+            }
+        }
+    }
+
     /// What finds one edge's row and keeps it. Adds what that needs `outside` the loop, and `inside` it for a batch.
     fn number_row(&self, stmt: &Stmt, each: &Loop, outside: &mut Vec<Stmt>, inside: &mut Vec<Stmt>) -> Vec<Stmt> {
         let row = defined_row(stmt).expect("this defines a row");
         inside.push(Stmt::Declare(self.rows(row), None));
-        // Where a thread takes consecutive edges, their list is interleaved, and one load brings a number for each.
-        let Some((_, list)) = stmt.listed_row().filter(|_| self.step == 1) else {
+        let Some((_, list)) = self.listed(stmt) else {
             return vec![stmt.clone(), Stmt::Assign(self.rows(row).at(TURN), row.into())];
         };
         let reader = Var { name: "list", base: Base::Record("List"), ..row };

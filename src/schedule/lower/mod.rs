@@ -56,6 +56,7 @@ impl<'a> Lowering<'a> {
             domain,
             real: ir.declared.real,
             indexing,
+            passed: Vec::new(),
             rows: Vec::new(),
             instrs,
             accumulators,

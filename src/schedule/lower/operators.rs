@@ -19,7 +19,11 @@ impl Lowering<'_> {
                 MapKind::All(set) => Instr::Count(set),
                 _ => Instr::Degree(map, row),
             },
-            Op::Keep { site, threshold } => Instr::Keep { site, threshold, set: ir[node].ty.set, row, index },
+            Op::Keep { site, threshold } => {
+                let set = ir[node].ty.set;
+                let row = ir.sets().known_map(MapKind::Original(set)).map_or(row, |map| self.row(Row::Via(map, row)));
+                Instr::Keep { site, threshold, set, row, index }
+            }
 
             Op::Unary(f) => Instr::Unary(f, self.operand(node, 0, row, index)?),
             Op::Binary(f) => Instr::Binary(f, self.operand(node, 0, row, index)?, self.operand(node, 1, row, index)?),

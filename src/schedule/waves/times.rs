@@ -76,9 +76,11 @@ impl Clock<'_> {
         let tables = pieces.iter().flat_map(|task| &task.reads).filter_map(|read| self.known.get(read));
         let networks = tables.filter(|place| place.is_table).filter_map(|place| place.network);
         let mut networks =
-            networks.chain(self.roots.networks.iter().copied().filter(|_| self.roots.is_scattered(root)));
+            networks.chain(self.roots.networks.iter().copied().filter(|_| self.roots.is_scattered(self.ir, root)));
         networks.find(|network| match self.ir[root].op {
-            Op::Aggregate(_, map) => map == network.by || map == network.other && self.roots.is_scattered(root),
+            Op::Aggregate(_, map) => {
+                map == network.by || map == network.other && self.roots.is_scattered(self.ir, root)
+            }
             Op::Outer(map) => sets.map(map).kind == MapKind::All(network.edges),
             _ => pieces[0].is_fusable() && self.ir[root].ty.set == network.edges,
         })

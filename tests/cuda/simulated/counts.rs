@@ -20,23 +20,29 @@ fn sweeps(layer: Layer, graph: &Graph) -> Vec<(String, Vec<Launch>)> {
     let (probe, device, (program, vjp), mode) = (probe(), gpu(), layer.trace(), Mode::Train { seed: 1 });
     let x = tensor(&device, [graph.source_count(), layer.width()], &random(graph.source_count() * layer.width(), 0));
     let (state, inputs) = (program.init(&device, 0).unwrap(), Inputs::new().graph("graph", graph).tensor("x", &x));
+    let plan = vjp.plan(mode).unwrap();
+    plan.prepare(&device, &inputs).and_then(|()| device.synchronize()).unwrap();
     probe.record(true);
     vjp.forward(&state, &inputs, mode).unwrap().1.backward(&[x]).unwrap();
     probe.record(false);
-    let (sources, mut launches) = (vjp.plan(mode).unwrap().cuda(), probe.launches());
+    let (sources, mut launches) = (plan.cuda(), probe.launches());
     let all: Counts = launches.iter().map(Launch::total).sum();
     assert_eq!((all.float_atomics, all.integer_atomics), (0, 0), "{layer:?} uses atomics");
 
     // Both directions have the same degrees, so each sweep has as many levels, and any other kernel has one.
     let is_sweep = |source: &String| source.contains("items[item]");
     let count = sources.iter().filter(|source| is_sweep(source)).count();
-    let levels = 1 + (launches.len() - sources.len()) / count;
+    // Attention's last sweep relays a sum, whose scatter follows it.
+    let scatters = usize::from(plan.to_string().contains(". scatter"));
+    let levels = 1 + (launches.len() - sources.len() - scatters) / count;
     let mut found = Vec::new();
     for source in sources {
         let own = launches.drain(..if is_sweep(&source) { levels } else { 1 }).collect();
+        let is_last = is_sweep(&source) && found.len() + 1 == count;
         found.extend(is_sweep(&source).then_some((source, own)));
+        launches.drain(..if is_last { scatters } else { 0 });
     }
-    assert!(launches.is_empty() && count >= if matches!(layer, Layer::Gcn(_)) { 2 } else { 3 });
+    assert!(launches.is_empty() && count + scatters >= if matches!(layer, Layer::Gcn(_)) { 2 } else { 3 });
     found
 }
 
@@ -104,7 +110,7 @@ fn sweeps_waste_few_sectors_and_lanes() {
 #[ignore = "needs the simulated GPU"]
 fn the_busiest_block_does_not_grow_with_the_hub() {
     let _turn = turn();
-    // A block has 128 threads, and each item at most 128 edges. So the smaller hub is enough to fill one.
+    // A block has 128 threads, and each part of a hub 128 edges. So the smaller hub is enough to fill one.
     for (layer, edges_in_a_block) in [(Layer::Gcn(16), 4096), (Layer::Gat(8, 8), 1024), (Layer::Gcn(256), 512)] {
         let busiest = |hub: usize| -> Vec<u64> {
             let star = (0..hub).map(|edge| 1 + edge % 512).flat_map(|leaf| [(leaf, 0), (0, leaf)]);

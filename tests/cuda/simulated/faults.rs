@@ -101,9 +101,10 @@ fn nothing_outlives_its_last_user() {
     cycle(0);
     let held = probe.live_bytes();
     (0..5).for_each(|_| cycle(0));
-    assert_eq!((probe.live_bytes(), probe.live_modules()), (held, 0));
+    // The device has two kernels of its own, for uploads and for a step's check.
+    assert_eq!((probe.live_bytes(), probe.live_modules()), (held, 2));
     drop(device);
-    assert_eq!(probe.live_bytes(), 0);
+    assert_eq!((probe.live_bytes(), probe.live_modules()), (0, 0));
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod lending;
 mod networks;
 mod saved;
 mod steady;
+mod traffic;
 
 use crate::probe::Probe;
 

@@ -22,9 +22,18 @@ fn attention() -> Program {
 
 #[test]
 #[ignore = "needs the simulated GPU"]
-fn a_steady_step_is_one_graph_and_one_number() {
+fn a_steady_step_is_one_graph_and_one_wait() {
     let (_turn, probe) = (turn(), probe());
-    let steady = Calls { graph_launches: 1, copies_to_host: 1, bytes_to_host: 4, ..Calls::default() };
+    // The one kernel puts the loss, as an output and as a check, beside the word that says if the weights are finite.
+    let (kernel_launches, bytes_to_host) = (1, 24);
+    let steady = Calls {
+        graph_launches: 1,
+        kernel_launches,
+        copies_to_host: 1,
+        bytes_to_host,
+        host_waits: 1,
+        ..Calls::default()
+    };
     for program in [classifier(), attention()] {
         let device = gpu();
         let (mut state, inputs) = (program.init(&device, 0).unwrap(), inputs(&device, &graph(0), 0));

@@ -8,7 +8,7 @@ use super::state::current;
 use super::stream::{LEGACY, is_legacy, submit};
 use super::{Handle, Out, export};
 use crate::card::CARD;
-use crate::error::{Code, Error, Result, ensure};
+use crate::error::{Code, Error, Result, ensure, fail};
 use crate::ledger;
 use crate::memory::heap;
 
@@ -108,7 +108,7 @@ macro_rules! products {
             ) {
                 let matrices = [(a, op_a, lda, 0), (b, op_b, ldb, 0), (c, 0, ldc, 0)];
                 // SAFETY: the caller passes pointers to its two scalars.
-                unsafe { multiply(handle, [m, n, k, 1], [alpha, beta], matrices) }
+                unsafe { multiply(handle, [m, n, k, 1], [alpha, beta], matrices, None) }
             }
 
             fn $batched(
@@ -118,7 +118,7 @@ macro_rules! products {
             ) {
                 let matrices = [(a, op_a, lda, stride_a), (b, op_b, ldb, stride_b), (c, 0, ldc, stride_c)];
                 // SAFETY: the caller passes pointers to its two scalars.
-                unsafe { multiply(handle, [m, n, k, batches], [alpha, beta], matrices) }
+                unsafe { multiply(handle, [m, n, k, batches], [alpha, beta], matrices, None) }
             }
         }
     };
@@ -126,6 +126,30 @@ macro_rules! products {
 
 products!(f32, cublasSgemm_v2, cublasSgemmStridedBatched);
 products!(f64, cublasDgemm_v2, cublasDgemmStridedBatched);
+
+export! { blas_status;
+    fn cublasGemmEx(
+        handle: Handle, op_a: u32, op_b: u32, m: i32, n: i32, k: i32,
+        alpha: usize, a: u64, type_a: u32, lda: i32, b: u64, type_b: u32, ldb: i32,
+        beta: usize, c: u64, type_c: u32, ldc: i32, compute: u32, algorithm: i32,
+    ) {
+        ensure!(algorithm == -1 && [type_a, type_b] == [type_c; 2], NotSupported, "mixed types are not modelled");
+        let (sizes, matrices) = ([m, n, k, 1], [(a, op_a, lda, 0), (b, op_b, ldb, 0), (c, 0, ldc, 0)]);
+        let bits = match (type_c, compute) {
+            (0, 68) | (1, 70) => None,
+            (0, 75) => Some(8),
+            (0, 77) => Some(11),
+            _ => fail!(NotSupported, "the compute type {compute} on the data type {type_c} is not modelled"),
+        };
+        // SAFETY: the caller passes pointers to two scalars of that type.
+        unsafe {
+            match type_c {
+                0 => multiply::<f32>(handle, sizes, [alpha as _, beta as _], matrices, bits),
+                _ => multiply::<f64>(handle, sizes, [alpha as _, beta as _], matrices, bits),
+            }
+        }
+    }
+}
 
 /// Each matrix is its address, operation, leading dimension and stride between batches.
 ///
@@ -136,6 +160,7 @@ unsafe fn multiply<T: Scalar>(
     sizes: [i32; 4],
     scalars: [*const T; 2],
     [a, b, c]: [(u64, u32, i32, i64); 3],
+    bits: Option<u32>,
 ) -> Result {
     let Blas { stream, workspace } = *current()?.context.blas.get(handle)?;
     ensure!(sizes.iter().all(|&size| size >= 0), InvalidValue, "one of m, n, k and the batches is negative: {sizes:?}");
@@ -144,7 +169,7 @@ unsafe fn multiply<T: Scalar>(
     // SAFETY: the caller's promise, and the other two cases have been refused.
     let [alpha, beta] = scalars.map(|scalar| unsafe { scalar.read() });
     let (a, b, c) = (Matrix::new("A", m, k, a)?, Matrix::new("B", k, n, b)?, Matrix::new("C", m, n, c)?);
-    let gemm = Gemm { alpha, beta, a, b, c, m, n, k, batches };
+    let gemm = Gemm { alpha, beta, a, b, c, m, n, k, batches, bits };
     ledger::with(|ledger| ledger.calls.gemms += 1);
     submit(stream, move || check_workspace(workspace).and_then(|()| gemm.run()))
 }

@@ -43,6 +43,7 @@ export! { driver_status;
     }
 
     fn cuEventSynchronize(event: Handle) {
+        ledger::with(|ledger| ledger.calls.host_waits += 1);
         uncaptured(event).map(drop)
     }
 

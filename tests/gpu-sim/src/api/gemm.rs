@@ -11,10 +11,20 @@ type Product<T> =
 
 pub trait Scalar: Copy + Default + PartialEq + Send + Sync + 'static {
     const PRODUCT: Product<Self>;
+
+    /// The nearest number with so many significant bits.
+    fn rounded(self, _bits: u32) -> Self {
+        self
+    }
 }
 
 impl Scalar for f32 {
     const PRODUCT: Product<f32> = matrixmultiply::sgemm;
+
+    fn rounded(self, bits: u32) -> Self {
+        let half = 1 << (23 - bits);
+        if self.is_finite() { f32::from_bits((self.to_bits() + half) & !(2 * half - 1)) } else { self }
+    }
 }
 
 impl Scalar for f64 {
@@ -32,6 +42,8 @@ pub struct Gemm<T> {
     pub n: usize,
     pub k: usize,
     pub batches: usize,
+    /// What A and B are rounded to, as on tensor cores.
+    pub bits: Option<u32>,
 }
 
 impl<T: Scalar> Gemm<T> {
@@ -51,12 +63,17 @@ impl<T: Scalar> Gemm<T> {
             for input in a.iter().chain(&b) {
                 ensure!(!overlap(c.addresses().collect(), input.addresses_near(&c)), LaunchFailed, "{OVERLAP}");
             }
-            let pointer = |matrix: &Option<Placed>| matrix.as_ref().map_or(std::ptr::dangling_mut(), Placed::pointer);
+            let copies = [&a, &b].map(|matrix| Some(matrix.as_ref()?.rounded::<T>(self.bits?)));
+            let pointer = |matrix: &Option<Placed>, copy: &Option<Vec<T>>| match (matrix, copy) {
+                (_, Some(copy)) => copy.as_ptr(),
+                (Some(matrix), None) => matrix.pointer(),
+                (None, None) => std::ptr::dangling(),
+            };
             let ([a_row, a_column], [b_row, b_column]) = (self.a.steps(), self.b.steps());
             // SAFETY: `place` checked bounds and alignment and keeps the memory alive, and C overlaps neither input.
             // A and B dangle only if k is 0, when they are not read.
             unsafe {
-                let (a, b) = (pointer(&a), pointer(&b));
+                let (a, b) = (pointer(&a, &copies[0]), pointer(&b, &copies[1]));
                 let (m, n, lead) = (self.m, self.n, self.c.lead as isize);
                 T::PRODUCT(
                     m,
@@ -154,6 +171,12 @@ struct Placed {
 impl Placed {
     fn pointer<T>(&self) -> *mut T {
         self.allocation.buffer.pointer(self.bytes.start, self.bytes.len()).cast()
+    }
+
+    fn rounded<T: Scalar>(&self, bits: u32) -> Vec<T> {
+        // SAFETY: these bytes are aligned, and within an allocation that this keeps alive.
+        let all = unsafe { std::slice::from_raw_parts(self.pointer::<T>(), self.bytes.len() / size_of::<T>()) };
+        all.iter().map(|number| number.rounded(bits)).collect()
     }
 
     fn runs(&self) -> impl Iterator<Item = Range<usize>> {

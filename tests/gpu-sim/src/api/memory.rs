@@ -31,6 +31,23 @@ export! { driver_status;
         address.set(if size == 0 { 0 } else { allocate(context, size)? })
     }
 
+    fn cuMemHostAlloc(address: Out<usize>, size: usize, flags: u32) {
+        let context = &mut current()?.context;
+        context.check_unsafe_call("pinning memory")?;
+        ensure!(size > 0 && flags == 0, InvalidValue, "pinned memory cannot be empty, and its flags are not modelled");
+        let mut block = vec![0u128; size.div_ceil(16)];
+        let start = block.as_mut_ptr() as usize;
+        context.pinned.insert(start, block);
+        address.set(start)
+    }
+
+    fn cuMemFreeHost(address: usize) {
+        let context = &mut current()?.context;
+        context.check_unsafe_call("freeing")?;
+        ensure!(context.pinned.remove(&address).is_some(), InvalidValue, "{address:#x} is not pinned memory");
+        Ok(())
+    }
+
     fn cuMemFree_v2(address: u64) {
         let context = &mut current()?.context;
         context.check_unsafe_call("freeing")?;

@@ -29,6 +29,7 @@ pub struct Driver {
 #[derive(Default)]
 pub struct Context {
     pub allocations: HashMap<u64, (Owner, Arc<Live>)>,
+    pub pinned: HashMap<usize, Vec<u128>>,
     pub modules: Table<Module>,
     pub functions: Table<Arc<Function>>,
     pub streams: Table<Stream>,

@@ -6,6 +6,7 @@ use super::graph::Capture;
 use super::state::{Context, current};
 use super::{Handle, Out, driver_status, export};
 use crate::error::{Code, Error, Result, ensure};
+use crate::ledger;
 
 pub const LEGACY: Handle = 0;
 
@@ -28,6 +29,7 @@ export! { driver_status;
     }
 
     fn cuStreamSynchronize(stream: Handle) {
+        ledger::with(|ledger| ledger.calls.host_waits += 1);
         current()?.context.forbid_capture(stream, Code::CaptureUnsupported, "waiting for the stream")
     }
 

@@ -3,6 +3,7 @@
 mod blas;
 mod capture;
 mod counts;
+mod cub;
 mod driver;
 mod faults;
 mod language;
