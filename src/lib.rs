@@ -25,6 +25,7 @@
 //! | Use PyG's layers, losses and optimisers | [`nn`] |
 //! | Train and serve | [`Program::step`], [`Program::run`], [`State`], [`Inputs`] |
 //! | Train on many graphs, or in mini-batches | [`Graph::batch`], [`Sampler`] |
+//! | Train on several kinds of vertex, on links, or in time | [`HeteroSampler`], [`nn::Blocks`], [`Scope::table`] |
 //! | Work on atoms and point clouds | [`NeighborList`], [`Value::tensor_product`], [`nn::TensorProductConv`] |
 //! | See what is fused, and where time goes | [`Plan`], [`Profile`] |
 //! | Serve without the model's code or a compiler | [`Program::save`], [`Program::load`] |
@@ -41,6 +42,7 @@
 //! | `safetensors` | Saving and loading a [`State`] |
 //! | `ndarray` | Conversions between tensors and the arrays of `ndarray` 0.17. Another version would get its own feature |
 //! | `data`, `download` | File readers, and fetching Cora, Citeseer and Pubmed |
+//! | `parquet` | Parquet files, wherever a text table is read. It is not a default |
 //! | `partition` | Cutting a data set into parts, with METIS |
 //! | `cli` | The command |
 //! | `mpi` | The transport with which `mpi::World` trains on several machines. It is not a default |
@@ -70,12 +72,14 @@ mod target;
 pub use backend::Matmul;
 pub use base::{DType, Error, ErrorKind, Init, Result};
 pub use dsl::{Each, Edges, Ends, Items, Neighbor, Operand, Scope, Value, Values, Vertex, Vertices, concat, einsum};
-pub use graph::{Batch, Graph, Lattice, Loader, NeighborList, Sample, Sampler};
-#[cfg(feature = "safetensors")]
-pub use runtime::Saved;
+pub use graph::{
+    Batch, Graph, HeteroGraph, HeteroSample, HeteroSampler, Lattice, Loader, NeighborList, Sample, Sampler, Targets,
+};
 pub use runtime::{
     Device, Element, Export, Inputs, Mode, Names, Plan, Profile, Program, Pullback, Span, State, Tensor, Tuning, Vjp,
 };
+#[cfg(feature = "safetensors")]
+pub use runtime::{Saved, Unmatched};
 
 /// Writes a program a call at a time, for a binding to another language. Not part of the API: it may change in any
 /// release, so a binding depends on one exact version.
@@ -103,5 +107,6 @@ pub fn compile_cuda(source: &str, arch: u32) -> Result<(Vec<u8>, String)> {
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/language.md")]
+#[doc = include_str!("../docs/links.md")]
 #[doc = include_str!("../docs/potentials.md")]
 struct Manual;

@@ -17,6 +17,8 @@ pub(crate) struct Signature {
     pub needed_graphs: BTreeSet<SetId>,
     /// Inputs that serve as index maps, each with the size of the table that it picks from.
     pub needed_ids: BTreeSet<(LeafId, usize)>,
+    /// Inputs that name rows of tables, each after the set of those rows.
+    pub needed_picks: BTreeSet<(SetId, LeafId)>,
     pub results: Vec<Output>,
     /// How many results the main phase gives. The late phase gives the rest.
     pub early: usize,
@@ -44,6 +46,7 @@ impl Signature {
             needed_counts: live.iter().map(|&node| ir[node].ty.set).collect(),
             needed_graphs: BTreeSet::new(),
             needed_ids: BTreeSet::new(),
+            needed_picks: BTreeSet::new(),
             results,
             early,
             digest: digest(ir, &live, roots),
@@ -53,6 +56,7 @@ impl Signature {
             signature.needed_counts.extend([map.from, map.to]);
             match map.kind {
                 MapKind::Ids { leaf, bound, .. } => _ = signature.needed_ids.insert((leaf, bound)),
+                MapKind::Picks { leaf, to, .. } => _ = signature.needed_picks.insert((to, leaf)),
                 MapKind::End(edges, _) | MapKind::Origin(edges) => _ = signature.needed_graphs.insert(edges),
                 _ => {}
             }

@@ -47,7 +47,13 @@ pub(crate) trait Backend: Send + Sync {
 
     /// A table of these rows of another. Each must be within it.
     fn take_rows(&self, table: &Memory, row_bytes: usize, rows: &[usize]) -> Result<Memory> {
-        host::take_rows(self.pool(), table, row_bytes, rows)
+        host::take_rows(self.pool(), table, row_bytes, rows, &host::in_turn)
+    }
+
+    /// Writes the rows of `from` over these rising rows of a table, which must be the caller's own.
+    fn put_rows(&self, table: &mut Memory, rows: &[usize], from: &Memory) -> Result<()> {
+        host::put_rows(table, rows, from, &host::in_turn);
+        Ok(())
     }
 
     /// Reads single numbers, and whether some tables are finite, with one wait for all.

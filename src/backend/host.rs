@@ -6,6 +6,10 @@ use std::any::Any;
 use std::sync::Arc;
 
 const HUGE_PAGE: usize = 2 << 20;
+/// Rows are moved in pieces of this size, and fetched this far ahead.
+const PIECE_BYTES: usize = 256 << 10;
+#[cfg(target_arch = "x86_64")]
+const ROWS_AHEAD: usize = 12;
 
 pub(super) struct HostHeap;
 
@@ -62,11 +66,55 @@ pub(super) fn filled(pool: &Arc<Pool>, bytes: usize, fill: &mut dyn FnMut(&mut [
     Ok(memory)
 }
 
-pub(super) fn take_rows(pool: &Arc<Pool>, table: &Memory, row_bytes: usize, rows: &[usize]) -> Result<Memory> {
-    let table = table.on_host();
-    filled(pool, row_bytes.saturating_mul(rows.len()), &mut |taken| {
-        for (target, &row) in taken.chunks_mut(row_bytes.max(1)).zip(rows) {
-            target.copy_from_slice(&table[row * row_bytes..][..row_bytes]);
+/// Calls a function once for each of so many pieces of work, in any order and on any threads.
+pub(super) type Share<'a> = &'a dyn Fn(usize, &(dyn Fn(usize) + Sync));
+
+pub(super) fn in_turn(pieces: usize, work: &(dyn Fn(usize) + Sync)) {
+    (0..pieces).for_each(work);
+}
+
+pub(super) fn take_rows(
+    pool: &Arc<Pool>,
+    table: &Memory,
+    row_bytes: usize,
+    rows: &[usize],
+    share: Share,
+) -> Result<Memory> {
+    let taken = pool.allocate(row_bytes.saturating_mul(rows.len()))?;
+    // SAFETY: nobody else has the new block yet.
+    unsafe { move_rows::<false>([table, &taken], row_bytes, rows, share) };
+    Ok(taken)
+}
+
+/// The rows must rise.
+pub(super) fn put_rows(table: &mut Memory, rows: &[usize], from: &Memory, share: Share) {
+    assert!(table.is_own() && rows.is_sorted_by(|a, b| a < b));
+    // SAFETY: nobody else has the table, and no row of it comes twice.
+    unsafe { move_rows::<true>([table, from], from.len() / rows.len().max(1), rows, share) };
+}
+
+/// Copies some rows of a table to a list of them, or if it `PUTS`, back.
+///
+/// # Safety
+/// Nobody else uses the rows that are written, and none is written twice.
+unsafe fn move_rows<const PUTS: bool>([table, list]: [&Memory; 2], row_bytes: usize, rows: &[usize], share: Share) {
+    assert!(table.is_on_host() && list.is_on_host() && rows.len() * row_bytes <= list.len());
+    assert!(rows.iter().all(|row| (row + 1) * row_bytes <= table.len()));
+    let ([table, list], piece) = ([table, list].map(Memory::address), PIECE_BYTES.div_ceil(row_bytes.max(1)));
+    let place = |start: u64, row: usize| (start as usize + row * row_bytes) as *mut u8;
+    share(rows.len().div_ceil(piece), &|number| {
+        for at in number * piece..rows.len().min((number + 1) * piece) {
+            #[cfg(target_arch = "x86_64")]
+            for line in (0..row_bytes.min(512)).step_by(64) {
+                use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+                let later = place(table, rows[(at + ROWS_AHEAD).min(rows.len() - 1)]).wrapping_add(line);
+                // SAFETY: every such processor has the instruction, which reads nothing.
+                unsafe { _mm_prefetch::<_MM_HINT_T0>(later.cast()) };
+            }
+            let (listed, in_table) = (place(list, at), place(table, rows[at]));
+            let (from, to) = if PUTS { (listed, in_table) } else { (in_table, listed) };
+            // SAFETY: both rows are within their blocks, and the caller vouches for the one that is written.
+            unsafe { std::ptr::copy_nonoverlapping(from, to, row_bytes) };
         }
-    })
+    });
 }

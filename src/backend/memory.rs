@@ -55,7 +55,7 @@ struct PoolState {
     is_closed: bool,
 }
 
-/// Bytes on a device, written once by whoever allocated them and then only read. A clone shares them.
+/// Bytes on a device, written once by whoever allocated them and then only read, unless one owner is left. A clone shares them.
 #[derive(Clone)]
 pub(crate) struct Memory(Arc<Span>);
 
@@ -237,6 +237,11 @@ impl Memory {
             Owner::Pool(pool, _) => Some(pool).filter(|pool| !pool.is_host()),
             Owner::Caller { device, .. } => device.as_ref(),
         }
+    }
+
+    /// Whether it is a pool's, and nobody else has it, so that it may be written again.
+    pub fn is_own(&self) -> bool {
+        Arc::strong_count(&self.0) == 1 && matches!(self.0.owner, Owner::Pool(..))
     }
 
     pub fn is_on_host(&self) -> bool {

@@ -1,6 +1,5 @@
 //! Initial values of parameters.
 
-use super::Shape;
 use super::hash::Stream;
 
 /// How a parameter, buffer or slot starts out.
@@ -21,10 +20,10 @@ pub enum Init {
 }
 
 impl Init {
-    pub(crate) fn values(self, shape: Shape, seed: u64, name: &str) -> impl Iterator<Item = f64> + use<> {
+    pub(crate) fn values(self, dims: &[usize], seed: u64, name: &str) -> impl Iterator<Item = f64> + use<> {
         let mut stream = Stream::new(seed, name);
-        let fans = shape.last() + shape.rank().checked_sub(2).map_or(1, |axis| shape.dim(axis));
-        (0..shape.size()).map(move |_| match self {
+        let fans = dims.iter().rev().chain(&[1, 1]).take(2).sum::<usize>();
+        (0..dims.iter().product::<usize>()).map(move |_| match self {
             Self::Const(value) => value,
             Self::Uniform(bound) => bound * (2.0 * stream.uniform() - 1.0),
             Self::Normal(deviation) => deviation * stream.normal(),

@@ -175,6 +175,12 @@ impl<'t, T: Values<'t>> Each<'t, T> {
         Self { trace, each, mask, items: self.reduce(Group::softmax) }
     }
 
+    /// The logarithm of the sum of the exponentials, without overflow. Over nothing, it alone is minus infinity.
+    #[track_caller]
+    pub fn log_sum_exp(self) -> T {
+        self.reduce(Group::log_sum_exp)
+    }
+
     /// Leaves the items unreduced: a table with a row for each edge, in the caller's order. A loop over a table's rows
     /// gives a table of that set.
     #[track_caller]
@@ -321,6 +327,13 @@ impl<'t> Group<'t> {
         // The mean of equal numbers may round away from them, and `std` would then have a gradient made of noise.
         let rounding = top.le(self.extreme(Fold::Min, x)).select(top - mean, 0.0).detach();
         self.mean((x - (mean + rounding)).square())
+    }
+
+    fn log_sum_exp(self, score: Value<'t>) -> Value<'t> {
+        let score = self.masked(score, f64::NEG_INFINITY);
+        let shift = self.aggregate(Reduction::Shift, score);
+        let total = self.aggregate(Reduction::SUM, (score - shift).exp());
+        total.eq(0.0).select(f64::NEG_INFINITY, shift + total.ln())
     }
 
     fn softmax(self, score: Value<'t>) -> Value<'t> {

@@ -5,7 +5,7 @@ use super::place::Place;
 use super::scope::Scope;
 use super::value::Value;
 use crate::base::{Init, Shape};
-use crate::ir::{MapId, MapKind, NodeId, Op, Role, SetId, SetKind, Type};
+use crate::ir::{LeafId, MapId, MapKind, NodeId, Op, Role, SetId, SetKind, Type};
 
 /// Whether computed ids pick from this table by comparing with each entry. That stores nothing, but reads all of it.
 fn is_compared(table: Shape) -> bool {
@@ -64,11 +64,14 @@ impl<'t> Value<'t> {
     }
 
     /// The entry along the first axis that each id names: an embedding of a shared table, or an element of a row.
+    /// Of a [`table`](Scope::table), it is a row.
     #[track_caller]
     pub fn pick(self, ids: Self) -> Self {
         let (trace, shape) = (self.trace, self.ty().shape);
         let Some(bound) = ids.bound() else { return self };
-        if shape.rank() == 0 || bound > shape.dim(0) {
+        if self.is_table() {
+            return self.pick_used(ids, bound);
+        } else if shape.rank() == 0 || bound > shape.dim(0) {
             let message = format!("ids below {bound} cannot pick from {}", self.describe());
             trace.fail(message, "the first axis needs an entry for each id");
             return self;
@@ -114,6 +117,36 @@ impl<'t> Value<'t> {
 
     /// These ids as an index map, if they are an input, perhaps read through other maps.
     pub(super) fn as_map(self, bound: usize) -> Option<MapId> {
+        self.as_map_of(|leaf, from| MapKind::Ids { leaf, from, bound })
+    }
+
+    /// Whether its rows are the used ones of a table.
+    pub(super) fn is_table(self) -> bool {
+        let set = self.ty().set;
+        self.trace.sets(|sets| sets.table_rows(set).is_some())
+    }
+
+    #[track_caller]
+    fn pick_used(self, ids: Self, bound: usize) -> Self {
+        let to = self.ty().set;
+        let rows = self.trace.sets(|sets| sets.table_rows(to)).unwrap_or(0);
+        match ids.as_map_of(|leaf, from| MapKind::Picks { leaf, from, to }) {
+            Some(map) if bound <= rows => {
+                return Self { node: self.trace.push(Op::Gather(map), &[self.node], None), place: ids.place, ..self };
+            }
+            Some(_) => self.trace.fail(
+                format!("ids below {bound} cannot pick from a table of {rows} rows"),
+                "it needs a row for each id",
+            ),
+            None => self.trace.fail(
+                "the rows of a table are chosen before the call, so their ids must be an input of vertices or edges",
+                "for ids that are computed, declare it with `param`",
+            ),
+        }
+        self
+    }
+
+    fn as_map_of(self, kind: impl Fn(LeafId, SetId) -> MapKind) -> Option<MapId> {
         self.trace.tape(|tape| {
             let (mut node, mut through) = (self.node, Vec::new());
             while let Op::Gather(map) = tape.ir[node].op {
@@ -126,7 +159,7 @@ impl<'t> Value<'t> {
             if !is_ids || from == SetId::SHARED || through.iter().any(|&map| sets.is_partial(map)) {
                 return None;
             }
-            let ids = sets.intern_map(MapKind::Ids { leaf, from, bound });
+            let ids = sets.intern_map(kind(leaf, from));
             Some(through.iter().rev().fold(ids, |rest, &first| sets.intern_map(MapKind::Then(first, rest))))
         })
     }

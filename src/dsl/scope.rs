@@ -8,7 +8,7 @@ use super::tape::Namespace;
 use super::trace::Trace;
 use super::value::Value;
 use crate::base::{DType, Error, ErrorKind, Init, Shape};
-use crate::ir::{Leaf, LeafId, Op, Role, SetId, StateKind, Type};
+use crate::ir::{Leaf, LeafId, Op, Role, SetId, SetKind, StateKind, Type};
 use std::fmt;
 use std::ops::Div;
 
@@ -92,23 +92,53 @@ impl<'t> Scope<'t> {
     /// A trained weight.
     #[track_caller]
     pub fn param(self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Value<'t> {
-        self.state(StateKind::Param, name, shape.as_ref(), init)
+        self.state(StateKind::Param, name, SetId::SHARED, shape.as_ref(), init)
     }
 
     /// State that is saved with the weights but not trained, such as a running mean.
     #[track_caller]
     pub fn buffer(self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Value<'t> {
-        self.state(StateKind::Buffer, name, shape.as_ref(), init)
+        self.state(StateKind::Buffer, name, SetId::SHARED, shape.as_ref(), init)
     }
 
     /// An optimiser's state, which only a checkpoint saves.
     #[track_caller]
     pub fn slot(self, name: &str, shape: impl AsRef<[usize]>, init: Init) -> Value<'t> {
-        self.state(StateKind::Slot, name, shape.as_ref(), init)
+        self.state(StateKind::Slot, name, SetId::SHARED, shape.as_ref(), init)
     }
 
-    /// The parameters declared so far under this scope, with their names relative to it.
+    /// A trained table of `rows` rows of this shape, such as embeddings, of which a call reads only those that its ids
+    /// name. The value holds just those rows: [`pick`](Value::pick) from it by ids that are an input, and train it with
+    /// [`SparseAdam`](crate::nn::SparseAdam) or [`Adagrad`](crate::nn::Adagrad). The state holds it whole.
+    #[track_caller]
+    pub fn table(self, name: &str, rows: usize, shape: impl AsRef<[usize]>, init: Init) -> Value<'t> {
+        if !(1..=Shape::MAX_SIZE).contains(&rows) {
+            self.trace.fail(format!("the table {name:?} has {rows} rows"), "a table has from 1 to 2^31 - 1");
+        }
+        let used = SetKind::Used { name: self.path(name), rows };
+        self.state(StateKind::Param, name, self.trace.sets(|sets| sets.intern_set(used)), shape.as_ref(), init)
+    }
+
+    /// A [`slot`](Self::slot) with a number for each of a parameter's. For a table, a call has the same rows of both.
+    #[track_caller]
+    pub fn slot_like(self, name: &str, weight: Value<'t>, init: Init) -> Value<'t> {
+        let set = if weight.is_table() { weight.ty().set } else { SetId::SHARED };
+        self.state(StateKind::Slot, name, set, &weight.shape(), init)
+    }
+
+    /// The [tables](Self::table) declared so far under this scope that nothing trains yet, with their names relative to it.
+    pub fn untrained_tables(self) -> Vec<(String, Value<'t>)> {
+        let is_assigned =
+            |node| self.trace.tape(|tape| tape.assigns.iter().any(|&(leaf, _)| Some(leaf) == tape.state(node)));
+        self.trained().into_iter().filter(|(_, weight)| weight.is_table() && !is_assigned(weight.node)).collect()
+    }
+
+    /// The parameters declared so far under this scope, but for tables, with their names relative to it.
     pub fn params(self) -> Vec<(String, Value<'t>)> {
+        self.trained().into_iter().filter(|(_, weight)| !weight.is_table()).collect()
+    }
+
+    fn trained(self) -> Vec<(String, Value<'t>)> {
         let prefix = self.path("");
         self.trace.tape(|tape| {
             let params =
@@ -153,7 +183,9 @@ impl<'t> Scope<'t> {
         if params.is_empty() {
             let help = "call the optimiser after the layers, with a scope that holds them";
             self.trace.fail("there is no parameter to train under this scope", help);
-        } else if root.frozen_params(loss).len() == root.params().len() {
+        } else if root.frozen_params(loss).len() == root.params().len()
+            && !root.trained().iter().any(|(_, weight)| weight.is_table() && loss.has_gradient_by(*weight))
+        {
             let help = "compute it from the layers' results; `argmax`, comparisons and `detach` pass no gradient";
             self.trace.fail("no gradient flows from the loss to any parameter", help);
         }
@@ -169,7 +201,8 @@ impl<'t> Scope<'t> {
             return self.trace.fail(format!("cannot assign to {}", state.describe()), help);
         };
         let shape = state.ty().shape;
-        if !next.is_free() || next.ty().shape.size() > 1 && next.ty().shape.broadcast(shape) != Some(shape) {
+        let has_its_rows = next.is_free() || next.ty().set == state.ty().set && next.place == Place::Table;
+        if !has_its_rows || next.ty().shape.size() > 1 && next.ty().shape.broadcast(shape) != Some(shape) {
             let help = "state is one shared row: reduce a table with `rows()`, and `reshape` to fit";
             return self.trace.fail(format!("cannot assign {} to {}", next.describe(), state.describe()), help);
         }
@@ -253,8 +286,8 @@ impl<'t> Scope<'t> {
     }
 
     #[track_caller]
-    fn state(self, state_kind: StateKind, name: &str, shape: &[usize], init: Init) -> Value<'t> {
-        let (name, ty) = (self.path(name), Type { set: SetId::SHARED, shape: self.trace.shape(shape) });
+    fn state(self, state_kind: StateKind, name: &str, set: SetId, shape: &[usize], init: Init) -> Value<'t> {
+        let (name, ty) = (self.path(name), Type { set, shape: self.trace.shape(shape) });
         if state_kind == StateKind::Param && !self.dtype.is_float() {
             let message = format!("the parameter {name:?} is {}, which has no gradient", self.dtype);
             self.trace.fail(message, "use a floating-point type, or make it a `buffer`");
@@ -294,6 +327,13 @@ impl<'t> Scope<'t> {
         let node = self.trace.push(Op::Leaf(id), &[], None);
         self.trace.declare(Namespace::Data, &name, Some(node));
         Value::table(self.trace, node, kind)
+    }
+}
+
+impl Value<'_> {
+    /// Whether a step's gradient of this value reaches `x`, which it does not if `x` is unused or detached.
+    pub fn has_gradient_by(self, x: Self) -> bool {
+        self.trace.tape(|tape| reach::differentiated(&tape.ir, self.node).get(x.node.index()) == Some(&true))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a program's sets and maps stand for in one call.
 
-use super::{Graph, IndexMap, Tour};
+use super::{Graph, IndexMap, Tour, Used};
 use crate::base::{Error, Result};
 use crate::ir::{End, LeafId, MapId, MapKind, SetId, SetKind, Sets};
 use std::sync::Arc;
@@ -12,6 +12,8 @@ pub(crate) struct Binding {
     pub counts: Vec<(SetId, usize)>,
     /// The map that an input of ids is, for each bound that it is used with.
     pub ids: Vec<(LeafId, Arc<IndexMap>)>,
+    /// For the rows of each table that are used: the inputs that name them, and what those come to.
+    pub used: Vec<(SetId, Vec<LeafId>, Arc<Used>)>,
     /// Vertices that the call numbers by their places in a tour. Its maps then lead from and to those places.
     pub tour: Option<(SetId, Arc<Tour>)>,
 }
@@ -30,7 +32,7 @@ impl Binding {
             SetKind::Pairs(first, second) => Ok(self.map(sets, first)?.pairs(&self.map(sets, second)?).first.len()),
             SetKind::Halo(_) => Ok(self.part()?.source_count()),
             SetKind::Whole(set) => Ok(self.global_rows(sets, set)?.bound()),
-            SetKind::Vertices(_) | SetKind::Prefix { .. } => {
+            SetKind::Vertices(_) | SetKind::Prefix { .. } | SetKind::Used { .. } => {
                 Err(Error::input(format!("nothing says how many {} there are", sets.name(set)))
                     .help("give one of their inputs, or a graph on them"))
             }
@@ -51,6 +53,10 @@ impl Binding {
     fn inflow(&self, sets: &Sets, block: SetId) -> Result<&Arc<IndexMap>> {
         let inflow = self.graph(sets, block)?.inflow();
         inflow.map_err(|error| error.context(format_args!("the graph {}", sets.name(sets.base(block)))))
+    }
+
+    pub fn used(&self, set: SetId) -> Option<&Used> {
+        self.used.iter().find(|(known, ..)| *known == set).map(|(.., used)| &**used)
     }
 
     pub fn tour_of(&self, set: SetId) -> Option<&Arc<Tour>> {
@@ -85,6 +91,11 @@ impl Binding {
             MapKind::Global(set) => self.global_rows(sets, set)?.clone(),
             MapKind::Inverse(map) => self.map(sets, map)?.inverse().clone(),
             MapKind::Then(first, second) => self.map(sets, first)?.then(&self.map(sets, second)?),
+            MapKind::Picks { leaf, from, to } => {
+                let (_, leaves, used) = self.used.iter().find(|(known, ..)| *known == to).ok_or_else(unknown)?;
+                let places = &used.places[leaves.iter().position(|&known| known == leaf).ok_or_else(unknown)?];
+                self.tour_of(from).map_or(places.clone(), |tour| tour.order.then(places))
+            }
             MapKind::Ids { leaf, from, bound } => {
                 let (_, ids) =
                     self.ids.iter().find(|(known, map)| *known == leaf && map.bound() == bound).ok_or_else(unknown)?;

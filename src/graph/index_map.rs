@@ -21,6 +21,7 @@ pub(crate) struct IndexMap {
     columns: Memo<Self, Indices>,
     compositions: Memo<Self, Self>,
     pairs: Memo<Self, Pairs>,
+    pub(super) used: Lock<Option<Arc<super::used::Used>>>,
 }
 
 /// The distinct pairs of targets that two maps give a row, ordered by the second and then the first.
@@ -77,6 +78,7 @@ impl IndexMap {
             columns: Memo::default(),
             compositions: Memo::default(),
             pairs: Memo::default(),
+            used: Lock::default(),
         })
     }
 

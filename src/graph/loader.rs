@@ -53,10 +53,25 @@ impl Sampler {
         numbers: Range<u64>,
         prepare: impl Fn(&[usize], Sample) -> Result<T> + Send + 'static,
     ) -> Result<Loader<T>> {
+        let sampler = self.clone();
+        Loader::new(targets, batch_size, seed, numbers, move |batch, seed| prepare(batch, sampler.sample(batch, seed)?))
+    }
+}
+
+impl<T: Send + 'static> Loader<T> {
+    /// As [`Sampler::loader`], for batches of any kind, such as links. `prepare` is given some of the `targets`, which
+    /// may number anything, and a seed for what it draws.
+    pub fn new(
+        targets: &[usize],
+        batch_size: usize,
+        seed: u64,
+        numbers: Range<u64>,
+        prepare: impl Fn(&[usize], u64) -> Result<T> + Send + 'static,
+    ) -> Result<Self> {
         if batch_size == 0 || targets.is_empty() {
             return Err(Error::input(format!("cannot make batches of {batch_size} from {} targets", targets.len())));
         }
-        let (sampler, targets, (sender, batches)) = (self.clone(), targets.to_vec(), sync_channel(AHEAD));
+        let (targets, (sender, batches)) = (targets.to_vec(), sync_channel(AHEAD));
         let work = move || {
             let (per_pass, mut shuffled) = (targets.len().div_ceil(batch_size) as u64, Vec::new());
             for number in numbers {
@@ -65,8 +80,7 @@ impl Sampler {
                     Stream::new(seed, "shuffle").fork(number / per_pass).shuffle(&mut shuffled);
                 }
                 let batch = shuffled.chunks(batch_size).nth((number % per_pass) as usize).unwrap_or_default();
-                let sample = sampler.sample(batch, Stream::new(seed, "batch").fork(number).bits());
-                if sender.send(sample.and_then(|sample| prepare(batch, sample))).is_err() {
+                if sender.send(prepare(batch, Stream::new(seed, "batch").fork(number).bits())).is_err() {
                     return;
                 }
             }

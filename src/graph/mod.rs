@@ -7,6 +7,8 @@ mod binding;
 mod block;
 mod grid;
 mod halo;
+mod hetero;
+mod hetero_sample;
 mod index_map;
 mod indices;
 mod lattice;
@@ -15,21 +17,27 @@ mod memo;
 mod neighbors;
 mod sample;
 mod share;
+mod targets;
 mod tour;
+mod used;
 mod waves;
 mod work;
 
 pub use batch::Batch;
+pub use hetero::HeteroGraph;
+pub use hetero_sample::{HeteroSample, HeteroSampler};
 pub use lattice::Lattice;
 pub use loader::Loader;
 pub use neighbors::NeighborList;
 pub use sample::{Sample, Sampler};
+pub use targets::Targets;
 
 pub(crate) use binding::Binding;
 pub(crate) use halo::{Halo, Transfer};
 pub(crate) use index_map::IndexMap;
 pub(crate) use indices::{Indices, NONE};
 pub(crate) use tour::Tour;
+pub(crate) use used::Used;
 pub(crate) use waves::{Reversed, Wave, WaveStyle, Waves};
 pub(crate) use work::{WorkList, WorkOrder, WorkStyle};
 
@@ -68,6 +76,8 @@ struct Ends {
     /// For each size of cache that has been asked for.
     tours: Lock<Vec<(usize, Option<Arc<Tour>>)>>,
     identity: Once<Arc<IndexMap>>,
+    /// The destinations, by their sources and then in rising order.
+    successors: Once<Vec<u32>>,
 }
 
 /// A graph made from another by adding or dropping self-loops.
@@ -144,6 +154,7 @@ impl Graph {
             share: Once::new(),
             tours: Lock::default(),
             identity: Once::new(),
+            successors: Once::new(),
         }))
     }
 

@@ -136,7 +136,7 @@ impl fmt::Debug for Sampler {
 }
 
 /// Adds `count` distinct members of `range`, or all of them, to `chosen`.
-fn choose(range: std::ops::Range<u32>, count: usize, stream: &mut Stream, chosen: &mut Vec<u32>) {
+pub(super) fn choose(range: std::ops::Range<u32>, count: usize, stream: &mut Stream, chosen: &mut Vec<u32>) {
     let (first, size) = (chosen.len(), range.len());
     if count >= size {
         chosen.extend(range);

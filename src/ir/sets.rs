@@ -51,6 +51,11 @@ pub(crate) enum SetKind {
     Halo(SetId),
     /// The rows that all ranks together have of a set.
     Whole(SetId),
+    /// Those of a table's `rows` that a call's ids name.
+    Used {
+        name: String,
+        rows: usize,
+    },
 }
 
 /// What to do about self-loops.
@@ -86,6 +91,8 @@ pub(crate) enum MapKind {
     Inverse(MapId),
     /// From an input's rows to the `Fixed` set that its ids count.
     Ids { leaf: LeafId, from: SetId, bound: usize },
+    /// From an input's rows to the `Used` rows that its ids name.
+    Picks { leaf: LeafId, from: SetId, to: SetId },
     /// One total map, then another.
     Then(MapId, MapId),
     /// From the rows that a `Pairs` set is made of to their pair.
@@ -193,6 +200,7 @@ impl Sets {
         match kind {
             All(set) => (set, SetId::SHARED),
             Original(set) => (set, set),
+            Picks { from, to, .. } => (from, to),
             End(edges, end) => (edges, self.end(edges, end).expect("an edge set has ends")),
             Inverse(map) => (self.map(map).to, self.map(map).from),
             Ids { from, bound, .. } => (from, self.intern_set(SetKind::Fixed(bound))),
@@ -264,6 +272,11 @@ impl Sets {
         self.end(set, End::Src).is_some()
     }
 
+    /// All the rows of the table that a set is the used part of.
+    pub fn table_rows(&self, set: SetId) -> Option<usize> {
+        if let &SetKind::Used { rows, .. } = self.set(set) { Some(rows) } else { None }
+    }
+
     pub fn is_fixed(&self, set: SetId) -> bool {
         matches!(self.set(set), SetKind::Fixed(_))
     }
@@ -331,7 +344,7 @@ impl Sets {
                     _ => {}
                 },
                 All(_) | End(..) | Prefix(_) | Origin(_) | Ids { .. } | Inflow(_) => {}
-                Global(_) | Original(_) => {}
+                Global(_) | Original(_) | Picks { .. } => {}
             }
         }
         all
@@ -346,6 +359,7 @@ impl Sets {
             SetKind::Looped { base, loops: Loops::None } => format!("{}-loops", self.name(*base)),
             SetKind::Halo(set) => format!("{}+halo", self.name(*set)),
             SetKind::Whole(set) => format!("whole({})", self.name(*set)),
+            SetKind::Used { name, .. } => format!("used({name:?})"),
             SetKind::Fixed(rows) => format!("0..{rows}"),
             SetKind::Pairs(first, second) => {
                 format!("pairs({}, {})", self.name(self.map(*first).to), self.name(self.map(*second).to))
@@ -364,7 +378,7 @@ impl Sets {
             MapKind::Prefix(_) => "prefix".into(),
             MapKind::Origin(_) => "origin".into(),
             MapKind::Inverse(map) => format!("inverse({})", self.map_name(map)),
-            MapKind::Ids { .. } => "ids".into(),
+            MapKind::Ids { .. } | MapKind::Picks { .. } => "ids".into(),
             MapKind::Original(_) => "original".into(),
             MapKind::Then(first, second) => format!("{}.{}", self.map_name(first), self.map_name(second)),
             MapKind::ToPair(_) => "pair".into(),

@@ -49,7 +49,7 @@ impl<'t> GcnConv<'t> {
     }
 
     /// Multiplies by the normalised adjacency, whose entries are dropped at the rate `dropout`.
-    fn propagate(self, p: Scope<'t>, g: Edges<'t>, dropout: f64, h: Value<'t>) -> Value<'t> {
+    pub(super) fn propagate(self, p: Scope<'t>, g: Edges<'t>, dropout: f64, h: Value<'t>) -> Value<'t> {
         let adds_loops = self.normalize && self.add_self_loops.unwrap_or(true);
         let drawn = if adds_loops { g.without_self_loops() } else { g };
         if let Some(degrees) = drawn.whole_degrees().filter(|_| self.normalize) {

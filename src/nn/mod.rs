@@ -32,7 +32,9 @@ macro_rules! options {
 mod attention;
 mod convolution;
 mod equivariant;
+mod hetero;
 mod linear;
+mod link;
 mod loss;
 mod message;
 mod norm;
@@ -40,12 +42,15 @@ mod optimizer;
 mod pna;
 mod pool;
 mod relational;
+mod sparse;
 mod spatial;
 
 pub use attention::{GatConv, GatV2Conv, TransformerConv};
 pub use convolution::{Appnp, GcnConv, SageConv};
 pub use equivariant::{EquivariantLinear, TensorProductConv, equivariant_gate};
+pub use hetero::{Blocks, HeteroConv, HgtConv, Relation, Tables, softmax_across};
 pub use linear::Linear;
+pub use link::{DistMult, LightGcn, dot_score};
 pub use loss::{binary_cross_entropy_with_logits, cross_entropy, squared_error};
 pub use message::{EdgeConv, GinConv, GineConv, ResGatedGraphConv};
 pub use norm::{BatchNorm, LayerNorm};
@@ -53,6 +58,7 @@ pub use optimizer::{Adam, AdamW, Sgd};
 pub use pna::{PnaConv, Scaler};
 pub use pool::{Aggregation, global_add_pool, global_max_pool, global_mean_pool};
 pub use relational::RgcnConv;
+pub use sparse::{Adagrad, SparseAdam};
 pub use spatial::{EgnnConv, InteractionNetwork, PainnConv};
 
 use crate::{Init, Scope, Value};

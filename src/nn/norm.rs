@@ -86,6 +86,7 @@ pub struct BatchNorm<'t> {
     track_running_stats: bool,
     allow_single_element: bool,
     torch_names: bool,
+    frozen: bool,
     traced: Traced<'t>,
 }
 
@@ -105,6 +106,7 @@ impl<'t> BatchNorm<'t> {
             track_running_stats: true,
             allow_single_element: false,
             torch_names: false,
+            frozen: false,
             traced: Traced::default(),
         }
     }
@@ -122,6 +124,9 @@ impl<'t> BatchNorm<'t> {
         allow_single_element: bool;
         /// Whether the state is directly under `p`, as in PyTorch's `BatchNorm1d`, and not under PyG's `module`.
         torch_names: bool;
+        /// Whether steps too use the running statistics, and leave them as they are, as after PyTorch's `eval()`. The
+        /// `weight` and the `bias` still learn, if they are in an optimiser's scope.
+        frozen: bool;
     }
 
     /// Declares the state under `p`, and applies the layer.
@@ -130,6 +135,8 @@ impl<'t> BatchNorm<'t> {
         let p = if self.torch_names { p } else { p / "module" };
         if self.eps.is_nan() || self.eps < 0.0 {
             p.fail(format!("batch norm's `eps` is {}, but it must not be negative", self.eps));
+        } else if self.frozen && !self.track_running_stats {
+            p.fail("a frozen batch norm needs the running statistics that `track_running_stats` keeps");
         } else if self.allow_single_element && !self.track_running_stats {
             p.fail("`allow_single_element` needs the running statistics that `track_running_stats` keeps");
         }
@@ -152,6 +159,9 @@ impl<'t> BatchNorm<'t> {
             let learns = if self.allow_single_element { rows.count() } else { count }.gt(1.0);
             let track = |name, start, mut now: Value<'t>, observed: Value<'t>| {
                 let running = p.buffer(name, channels, Init::Const(start));
+                if self.frozen {
+                    return running;
+                }
                 p.assign_with(running, |old| {
                     if self.allow_single_element {
                         now = learns.select(now, old.detach());
@@ -163,7 +173,9 @@ impl<'t> BatchNorm<'t> {
             mean = track("running_mean", 0.0, mean, mean);
             variance = track("running_var", 1.0, variance, variance * (count / (count - 1.0)));
             let batches = p.with_dtype(DType::I64).buffer("num_batches_tracked", [], Init::Const(0.0));
-            p.assign_with(batches, |old| if self.allow_single_element { old + learns } else { old + 1.0 });
+            if !self.frozen {
+                p.assign_with(batches, |old| if self.allow_single_element { old + learns } else { old + 1.0 });
+            }
         }
         let y = (x - along_channels(mean)) * along_channels((variance + self.eps).pow(-0.5));
         if self.affine { affine(p, y, width, along_channels) } else { y }

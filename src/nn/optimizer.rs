@@ -38,6 +38,9 @@ impl<'t> Descent<'t> {
         if let Some(limit) = [self.clip_norm, self.clip_value].into_iter().flatten().find(|x| x.is_nan() || *x < 0.0) {
             p.fail(format!("the limit for clipping is {limit}, but it must not be negative"));
         }
+        if let Some((name, _)) = p.untrained_tables().into_iter().find(|&(_, rows)| loss.has_gradient_by(rows)) {
+            p.fail(format!("{name:?} is a table: give it to `SparseAdam` or `Adagrad` first"));
+        }
         let frozen: BTreeSet<String> = p.frozen_params(loss).into_iter().map(|(name, _)| name).collect();
         let mut all = p.gradients(loss);
         if let Some(limit) = self.clip_value {
@@ -71,16 +74,16 @@ impl fmt::Debug for Descent<'_> {
 }
 
 #[track_caller]
-fn check_setting(p: Scope<'_>, what: &str, number: f64) {
+pub(super) fn check_setting(p: Scope<'_>, what: &str, number: f64) {
     if !(0.0..f64::INFINITY).contains(&number) {
         p.fail(format!("the {what} is {number}, but it must be finite and not negative"));
     }
 }
 
 /// A slot shaped like a weight. Half precision would lose the small terms that a slot is there to add up.
-fn slot<'t>(p: Scope<'t>, name: &str, part: &str, weight: Value<'t>) -> Value<'t> {
+pub(super) fn slot<'t>(p: Scope<'t>, name: &str, part: &str, weight: Value<'t>) -> Value<'t> {
     let dtype = if weight.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
-    p.with_dtype(dtype).slot(&format!("{name}.{part}"), weight.shape(), Init::Const(0.0))
+    p.with_dtype(dtype).slot_like(&format!("{name}.{part}"), weight, Init::Const(0.0))
 }
 
 macro_rules! descent_options {

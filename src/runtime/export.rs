@@ -122,6 +122,7 @@ impl Program {
             if let Role::State(StateKind::Param | StateKind::Buffer, _) = leaf.role {
                 let tensor = state.get(&leaf.name)?;
                 check_tensor(leaf, tensor, state.device())
+                    .and_then(|rows| super::tables::check_rows(self.0.ir.sets(), leaf, rows))
                     .map_err(|error| error.context(format_args!("the state's {:?}", leaf.name)))?;
                 weights.insert(leaf.name.clone(), tensor.read(|bytes| bytes.to_vec().into())?);
             }

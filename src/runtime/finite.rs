@@ -2,6 +2,7 @@
 
 use super::{State, Tensor};
 use crate::base::{Error, ErrorKind, Result};
+use crate::graph::Binding;
 use crate::ir::Leaf;
 
 const GRADIENT_CAUSES: &str = "a finite loss can have a gradient that is not: look for `sqrt`, `ln`, `pow` or a \
@@ -30,8 +31,10 @@ impl State {
     }
 
     /// Refuses the next step if it would turn a finite weight into one that is not.
-    pub(super) fn check_next(&self, leaf: &Leaf, next: &Tensor) -> Result<()> {
-        let mut pairs = self.get(&leaf.name)?.to_vec::<f64>()?.into_iter().zip(next.to_vec::<f64>()?);
+    pub(super) fn check_next(&self, leaf: &Leaf, binding: &Binding, next: &Tensor) -> Result<()> {
+        let whole = self.get(&leaf.name)?;
+        let old = binding.used(leaf.ty.set).map_or(Ok(whole.clone()), |used| whole.take_rows(&used.rows))?;
+        let mut pairs = old.to_vec::<f64>()?.into_iter().zip(next.to_vec::<f64>()?);
         match pairs.find(|(old, new)| old.is_finite() && !new.is_finite()) {
             Some((_, new)) => Err(self
                 .not_finite(format_args!("{:?} would become {new}", leaf.name))

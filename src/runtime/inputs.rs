@@ -3,7 +3,7 @@
 use super::{Device, Tensor};
 use crate::backend::{Limits, Loan, Matmul};
 use crate::base::{DType, Error, Result, nearest};
-use crate::graph::{Binding, Graph, check_count};
+use crate::graph::{Binding, Graph, HeteroSample, check_count};
 use crate::ir::{Declarations, Leaf, LeafId, Role, SetId, SetKind};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -40,6 +40,14 @@ impl Inputs {
     pub fn graph(mut self, name: &str, graph: &Graph) -> Self {
         self.graphs.insert(name.into(), graph.clone());
         self
+    }
+
+    /// Adds or replaces a sample's blocks and links, under the names that [`nn::Blocks`](crate::nn::Blocks) declares.
+    pub fn sample(self, sample: &HeteroSample) -> Self {
+        let inputs = sample.links().into_iter().fold(self, |inputs, links| inputs.graph("target links", links));
+        sample
+            .blocks()
+            .fold(inputs, |inputs, (layer, name, block)| inputs.graph(&format!("block{layer}.{name}"), block))
     }
 
     /// Adds or replaces an input. A table's shape is its row count and then the shape that was declared; rows of one

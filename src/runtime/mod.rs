@@ -21,6 +21,7 @@ mod request;
 #[cfg(feature = "safetensors")]
 mod saved;
 mod state;
+mod tables;
 mod tensor;
 mod tune;
 mod vjp;
@@ -42,3 +43,5 @@ pub use state::State;
 pub use tensor::Tensor;
 pub use tune::Tuning;
 pub use vjp::{Mode, Pullback, Vjp};
+#[cfg(feature = "safetensors")]
+pub use weights::Unmatched;

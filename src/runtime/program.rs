@@ -4,12 +4,14 @@ use super::inputs::Interface;
 use super::names::sealed::Tensors as _;
 use super::program_file::Attachments;
 use super::request::{Common, Request};
+use super::state::whole_dims;
 use super::wanted::Wanted;
 use super::{Device, Inputs, Names, Plan, State, Tensor};
 use crate::backend::{Call, Runnable};
 use crate::base::fork::Lock;
 use crate::base::{Error, Result, hash, nearest, profile};
 use crate::dsl::{Builder, Output, Scope, Traced};
+use crate::graph::Binding;
 use crate::ir::{Ir, Leaf, LeafId, NodeId, Role, StateKind};
 use crate::passes::Rewrites;
 use crate::schedule::Phase;
@@ -90,9 +92,9 @@ impl Program {
             let saved = self.0.common.loaded.as_ref().and_then(|loaded| loaded.weights.get(&leaf.name));
             let entry = match (leaf.role, saved) {
                 (Role::State(kind, _), Some(bytes)) => {
-                    Some((kind, Tensor::from_bytes(device, &leaf.ty.shape.dims(), leaf.dtype, bytes)?))
+                    Some((kind, Tensor::from_bytes(device, &whole_dims(self.0.ir.sets(), leaf), leaf.dtype, bytes)?))
                 }
-                _ => state.initial(leaf)?,
+                _ => state.initial(self.0.ir.sets(), leaf)?,
             };
             if let Some(entry) = entry {
                 Arc::make_mut(&mut state.entries).insert(leaf.name.clone(), entry);
@@ -105,7 +107,7 @@ impl Program {
     pub fn run<N: Names>(&self, state: &State, inputs: &Inputs, outputs: N) -> Result<N::Tensors> {
         profile::span("run", || {
             let request = inputs.reported(self.request(&outputs.names(), false))?;
-            Ok(N::Tensors::pack(request.guards.check(self.call(&request, state, inputs)?)?))
+            Ok(N::Tensors::pack(request.guards.check(self.call(&request, state, inputs)?.0)?))
         })
     }
 
@@ -121,7 +123,7 @@ impl Program {
         }
         profile::span("step", || {
             let request = inputs.reported(self.request(&outputs.names(), true))?;
-            let (tensors, assigned) =
+            let ((tensors, binding), assigned) =
                 (self.call(&request, state, inputs)?, || self.0.assigns.iter().map(|(leaf, _)| self.0.ir.leaf(*leaf)));
             let (read, next) = tensors.split_at(outputs.names().len() + self.0.checks.len());
             let (next, verdict) = next.split_at(self.0.assigns.len());
@@ -135,14 +137,10 @@ impl Program {
             for (check, tensor) in self.0.checks.iter().zip(&mut rest) {
                 state.check_number(&check.name, &tensor)?;
             }
-            suspects.iter().try_for_each(|(leaf, next)| state.check_next(leaf, next))?;
-            let entries = if inputs.halo().is_some() { Arc::make_mut(&mut state.entries) } else { state.entries_mut() };
-            for (leaf, tensor) in assigned().zip(rest) {
-                match (entries.get_mut(&leaf.name), leaf.role) {
-                    (Some(entry), _) => entry.1 = tensor,
-                    (None, Role::State(kind, _)) => _ = entries.insert(leaf.name.clone(), (kind, tensor)),
-                    (None, _) => {}
-                }
+            suspects.iter().try_for_each(|(leaf, next)| state.check_next(leaf, &binding, next))?;
+            state.assign(self.0.ir.sets(), &binding, assigned().zip(rest).collect())?;
+            if inputs.halo().is_none() {
+                state.origin = Arc::default();
             }
             state.steps += 1;
             Ok(N::Tensors::pack(tensors))
@@ -187,11 +185,11 @@ impl Program {
         request.begin(state, inputs, self.0.ir.declared.leaves.len())
     }
 
-    fn call(&self, request: &Request, state: &State, inputs: &Inputs) -> Result<Vec<Tensor>> {
+    fn call(&self, request: &Request, state: &State, inputs: &Inputs) -> Result<(Vec<Tensor>, Binding)> {
         let (runnable, mut call) = self.begin(request, state, inputs)?;
         call.key = hash::step_key(state.seed, state.steps);
         let memories = runnable.run(Phase::Main, &mut call)?;
-        request.tensors(runnable.signature(), 0, memories, &call.binding, &state.device)
+        Ok((request.tensors(runnable.signature(), 0, memories, &call.binding, &state.device)?, call.binding))
     }
 
     fn position(&self, name: &str) -> Result<usize> {

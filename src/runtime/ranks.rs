@@ -45,6 +45,11 @@ pub(super) fn divided_vertices(sets: &Sets, binding: &Binding) -> Result<SetId> 
     let part =
         binding.graphs.iter().find_map(|(edges, graph)| Some((*edges, graph.halo()?, sets.end(*edges, End::Dst)?)));
     let (first, halo, vertices) = part.ok_or_else(|| Error::internal("no graph is partitioned"))?;
+    if let Some(table) = (0..sets.set_count()).map(SetId::new).find(|&set| sets.table_rows(set).is_some()) {
+        return Err(
+            Error::input(format!("ranks cannot share {}", sets.name(table))).help("declare that table with `param`")
+        );
+    }
     for (edges, graph) in &binding.graphs {
         let [first, name, among] = [first, *edges, vertices].map(|set| sets.name(set));
         if !graph.halo().is_some_and(|other| Arc::ptr_eq(halo, other)) {

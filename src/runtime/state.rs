@@ -3,7 +3,7 @@
 use super::{Device, Tensor};
 use crate::base::fork::Once;
 use crate::base::{Error, Result, nearest};
-use crate::ir::{Leaf, Role, StateKind};
+use crate::ir::{Leaf, Role, Sets, StateKind};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -86,6 +86,10 @@ impl State {
     /// For any change but a step across ranks.
     pub(super) fn entries_mut(&mut self) -> &mut BTreeMap<String, (StateKind, Tensor)> {
         self.origin = Arc::default();
+        self.own_entries()
+    }
+
+    pub(super) fn own_entries(&mut self) -> &mut BTreeMap<String, (StateKind, Tensor)> {
         Arc::make_mut(&mut self.entries)
     }
 
@@ -94,9 +98,17 @@ impl State {
     }
 
     /// What a part of the state is before any step. `None` for an input.
-    pub(super) fn initial(&self, leaf: &Leaf) -> Result<Option<(StateKind, Tensor)>> {
+    pub(super) fn initial(&self, sets: &Sets, leaf: &Leaf) -> Result<Option<(StateKind, Tensor)>> {
         let Role::State(kind, init) = leaf.role else { return Ok(None) };
-        let numbers = init.values(leaf.ty.shape, self.seed, &leaf.name);
-        Ok(Some((kind, Tensor::from_numbers(&self.device, &leaf.ty.shape.dims(), leaf.dtype, numbers)?)))
+        let dims = whole_dims(sets, leaf);
+        Ok(Some((
+            kind,
+            Tensor::from_numbers(&self.device, &dims, leaf.dtype, init.values(&dims, self.seed, &leaf.name))?,
+        )))
     }
+}
+
+/// The shape that a part of the state is held in.
+pub(super) fn whole_dims(sets: &Sets, leaf: &Leaf) -> Vec<usize> {
+    sets.table_rows(leaf.ty.set).into_iter().chain(leaf.ty.shape.dims()).collect()
 }

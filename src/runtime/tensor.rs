@@ -209,6 +209,21 @@ impl Tensor {
         Ok(Self::of(device, shape.to_vec(), dtype, memory))
     }
 
+    /// Makes this the only tensor that has its memory, by a copy if need be.
+    pub(super) fn unshare(&mut self) -> Result<()> {
+        if !Arc::get_mut(&mut self.0).is_some_and(|inner| inner.memory.is_own()) {
+            *self = self.take_rows(&Vec::from_iter(0..self.shape()[0]))?;
+        }
+        Ok(())
+    }
+
+    /// Overwrites some distinct rows of a tensor that has been [unshared](Self::unshare).
+    pub(super) fn put_rows(&mut self, rows: &[usize], from: &Self) -> Result<()> {
+        let inner = Arc::get_mut(&mut self.0).ok_or_else(|| Error::internal("a shared table was written"))?;
+        (inner.number, inner.ids_below, inner.maps) = Default::default();
+        inner.device.0.put_rows(&mut inner.memory, rows, from.memory())
+    }
+
     pub(super) fn memory(&self) -> &Memory {
         &self.0.memory
     }

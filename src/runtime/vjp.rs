@@ -99,7 +99,10 @@ impl Program {
                     Error::input(format!("the program has no input or parameter {name:?}")).help(nearest(name, known))
                 })?;
             let dtype = ir.storage(node);
-            if !dtype.is_float() {
+            if ir.sets().table_rows(ir[node].ty.set).is_some() {
+                return Err(Error::input(format!("{name:?} is a table, of which a call has only some rows"))
+                    .help("declare it with `param` for a gradient of all its rows"));
+            } else if !dtype.is_float() {
                 return Err(Error::input(format!("{name:?} is {dtype}, which has no gradient")));
             }
             results.push(Wanted { name: (*name).into(), node: push(&mut ir, Op::Grad, &[sum, node], None)?, dtype });

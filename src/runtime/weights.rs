@@ -10,6 +10,16 @@ use std::path::Path;
 /// Batch norm's count, which nothing reads. PyTorch loads a file without it.
 const EXCUSED: &str = "num_batches_tracked";
 
+/// What [`State::load_part`] left. A weight whose shape differs is in both lists.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Unmatched {
+    /// The model's parameters and buffers that are as they were.
+    pub unfilled: Vec<String>,
+    /// The file's weights that were not taken.
+    pub unused: Vec<String>,
+}
+
 impl State {
     /// Writes the parameters and buffers, as a safetensors file that PyTorch reads as a `state_dict`. The file is
     /// replaced whole or not at all, and has a checksum.
@@ -83,6 +93,39 @@ impl State {
     pub fn load_saved(&mut self, saved: &Saved, rename: impl Fn(&str) -> Option<String>) -> Result<()> {
         *self = self.updated(saved, rename).map_err(|error| error.context(saved.path.display()))?;
         Ok(())
+    }
+
+    /// Takes those of a file's parameters and buffers that the model has, in the same shape, as when a trained body
+    /// gets a new head. `rename` is as for [`load_with`](Self::load_with). It is an error if there is none.
+    pub fn load_part(&mut self, path: impl AsRef<Path>, rename: impl Fn(&str) -> Option<String>) -> Result<Unmatched> {
+        let (saved, mut state) = (Saved::open(path)?, self.clone());
+        let weights: BTreeMap<&str, &Tensor> = self.params().chain(self.buffers()).collect();
+        let (mut sources, mut unused) = (BTreeMap::new(), Vec::new());
+        for entry in saved.entries() {
+            let (key, false) = saved.name(entry.key, |name| weights.contains_key(name)) else { continue };
+            let found = rename(key).and_then(|name| weights.get_key_value(name.as_str()));
+            let Some((&name, old)) = found.filter(|(_, old)| old.shape() == entry.shape) else {
+                unused.push(key.into());
+                continue;
+            };
+            let in_file = |error: Error| error.context(format_args!("{}: {key:?}", saved.path.display()));
+            state.set(name, &converted(&entry, old).map_err(in_file)?)?;
+            if let Some(other) = sources.insert(name, key) {
+                return Err(in_file(Error::input(format!("it would become {name:?}, as {other:?} does"))));
+            }
+        }
+        if sources.is_empty() {
+            let message = format!(
+                "{}: none of its {} weights has a name and shape of the model's",
+                saved.path.display(),
+                unused.len()
+            );
+            return Err(Error::input(message).help("`Saved::shapes` lists its keys, and `rename` can change them"));
+        }
+        let unfilled =
+            weights.keys().filter(|name| !sources.contains_key(*name)).map(|name| name.to_string()).collect();
+        *self = state;
+        Ok(Unmatched { unfilled, unused })
     }
 
     fn tensors(&self) -> impl Iterator<Item = (&str, bool, &Tensor)> {

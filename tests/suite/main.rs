@@ -9,6 +9,7 @@ mod costs;
 mod determinism;
 mod fusion;
 mod guest;
+mod hetero_sampling;
 mod inputs;
 mod lending;
 mod misuse;
@@ -22,5 +23,6 @@ mod speed;
 mod stored;
 #[path = "../support/mod.rs"]
 mod support;
+mod tables;
 mod walkthrough;
 mod waves;

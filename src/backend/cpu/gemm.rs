@@ -18,7 +18,9 @@ fn cost(products: &[Product]) -> usize {
 
 /// How many parts a long sum is cut into, in one of so many products.
 fn parts(&Product { sizes: [m, n, k], .. }: &Product, products: usize, choices: &Work) -> usize {
-    (k / choices.part_terms).min(choices.product_parts).min(choices.part_elements / (m * n) / products).max(1)
+    // Two threads gain from the halves of a sum that is too short to cut otherwise.
+    let wanted = (k / choices.part_terms).max(if 2 * k >= choices.part_terms { 2 } else { 1 });
+    wanted.min(choices.product_parts).min(choices.part_elements / (m * n) / products).max(1)
 }
 
 /// Room for all parts but the first, which goes straight into the result.

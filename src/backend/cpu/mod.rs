@@ -10,10 +10,10 @@ pub(crate) use compiler::Processor;
 
 use super::device::{Backend, Runnable, Source};
 use super::engine::{Batch, Engine, Launch, Shares, Timing};
-use super::host::HostHeap;
+use super::host::{self, HostHeap};
 use super::instance::Instance;
-use super::loan::Loan;
-use super::memory::Pool;
+use super::loan::{Loan, Threads};
+use super::memory::{Memory, Pool};
 use crate::artifact::Artifact;
 use crate::base::Result;
 use crate::codegen::{self, Arg};
@@ -22,6 +22,7 @@ use crate::schedule::BufferId;
 use crate::target::Choices;
 use compiler::Library;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 use threads::OwnThreads;
 use workers::Workers;
@@ -39,6 +40,20 @@ impl Cpu {
 
     fn workers<'a>(&'a self, choices: &'a Choices, loan: &'a Loan, timed: bool) -> Workers<'a> {
         Workers::new(loan.threads.as_deref().unwrap_or(&self.threads), &choices.work, timed)
+    }
+
+    /// Shares pieces that are each worth waking a thread for.
+    fn share(&self, pieces: usize, work: &(dyn Fn(usize) + Sync)) {
+        let next = AtomicUsize::new(0);
+        let worker = || {
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+                .take_while(|&piece| piece < pieces)
+                .for_each(work)
+        };
+        match pieces.min(self.threads.count) {
+            ..=1 => worker(),
+            workers => self.threads.run(workers, &worker),
+        }
     }
 }
 
@@ -126,6 +141,15 @@ impl Backend for Cpu {
 
     fn pool(&self) -> &Arc<Pool> {
         &self.pool
+    }
+
+    fn take_rows(&self, table: &Memory, row_bytes: usize, rows: &[usize]) -> Result<Memory> {
+        host::take_rows(&self.pool, table, row_bytes, rows, &|pieces, work| self.share(pieces, work))
+    }
+
+    fn put_rows(&self, table: &mut Memory, rows: &[usize], from: &Memory) -> Result<()> {
+        host::put_rows(table, rows, from, &|pieces, work| self.share(pieces, work));
+        Ok(())
     }
 
     fn prepare(self: Arc<Self>, source: &dyn Source) -> Result<Box<dyn Runnable>> {

@@ -332,6 +332,13 @@ impl Backend for Cuda {
         Ok(taken)
     }
 
+    fn put_rows(&self, table: &mut Memory, rows: &[usize], from: &Memory) -> Result<()> {
+        let Some(row_bytes) = from.len().checked_div(rows.len()) else { return Ok(()) };
+        assert!([&*table, from].iter().all(|end| end.is_reachable_from(&self.pool)));
+        assert!(rows.iter().all(|row| (row + 1) * row_bytes <= table.len()));
+        self.uploads(&mut *self.stream()?)?.put_rows(table, from, row_bytes, rows)
+    }
+
     fn inspect(&self, numbers: &[Typed<'_>], tables: &[Typed<'_>]) -> Result<Inspection> {
         if !self.has_nvrtc || numbers.len() <= 1 && tables.is_empty() {
             return inspect_on_host(self, numbers, tables);

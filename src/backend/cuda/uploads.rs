@@ -13,7 +13,7 @@ const ROOM: usize = 16 << 20;
 pub(super) const LARGEST: usize = ROOM / 2;
 
 /// As in `kernels/deliver.cu`.
-type Parcel = [u64; 6];
+type Parcel = [u64; 7];
 
 pub(super) struct Uploads {
     context: Arc<Context>,
@@ -42,7 +42,7 @@ impl Uploads {
     /// Has `to` filled, with up to [`LARGEST`] bytes.
     pub fn copy(&mut self, to: &Memory, fill: &mut dyn FnMut(&mut [u8])) -> Result<()> {
         fill(self.room_for(to.len())?);
-        self.add([to.address(), 0], to.len(), to.len(), to.len());
+        self.add([to.address(), 0, 0], to.len(), to.len(), to.len());
         self.written.push(to.clone());
         Ok(())
     }
@@ -53,9 +53,24 @@ impl Uploads {
         let mut next = to.address();
         for rows in rows.chunks(LARGEST / size_of::<usize>()) {
             self.room_for(size_of_val(rows))?.copy_from_slice(bytemuck::cast_slice(rows));
-            self.add([next, table.address()], size_of_val(rows), row_bytes, rows.len() * row_bytes);
+            self.add([next, table.address(), 0], size_of_val(rows), row_bytes, rows.len() * row_bytes);
             self.written.push(to.clone());
             self.read.push(table.clone());
+            next += (rows.len() * row_bytes) as u64;
+        }
+        Ok(())
+    }
+
+    /// The other way: has the rows of `from` written to these distinct rows of `table`.
+    pub fn put_rows(&mut self, table: &Memory, from: &Memory, row_bytes: usize, rows: &[usize]) -> Result<()> {
+        self.send_if_waiting(table)?;
+        self.send_if_waiting(from)?;
+        let mut next = from.address();
+        for rows in rows.chunks(LARGEST / size_of::<usize>()) {
+            self.room_for(size_of_val(rows))?.copy_from_slice(bytemuck::cast_slice(rows));
+            self.add([table.address(), next, 1], size_of_val(rows), row_bytes, rows.len() * row_bytes);
+            self.written.push(table.clone());
+            self.read.push(from.clone());
             next += (rows.len() * row_bytes) as u64;
         }
         Ok(())
@@ -99,9 +114,9 @@ impl Uploads {
     }
 
     /// Lists the `brought` bytes that were last given room, from which `written` bytes follow.
-    fn add(&mut self, [to, table]: [u64; 2], brought: usize, row_bytes: usize, written: usize) {
+    fn add(&mut self, [to, table, puts]: [u64; 3], brought: usize, row_bytes: usize, written: usize) {
         let unit = [16, 4].into_iter().find(|unit| (row_bytes | table as usize).is_multiple_of(*unit)).unwrap_or(1);
-        self.parcels.push([self.threads as u64, self.bytes as u64, to, table, row_bytes as u64, unit as u64]);
+        self.parcels.push([self.threads as u64, self.bytes as u64, to, table, row_bytes as u64, unit as u64, puts]);
         self.bytes += brought.next_multiple_of(16);
         self.threads += written / unit;
     }
