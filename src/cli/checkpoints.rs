@@ -2,8 +2,8 @@
 
 use super::keys::Keys;
 use super::metadata::{CLASSES, DATA, MODEL, Metadata, ModelFile, RUN, TUNING};
-use super::model::{BEST, BEST_SCORE};
 use super::outputs;
+use super::recipe::{BEST, BEST_SCORE};
 use super::report::{Outcome, tell};
 use super::source::Source;
 use clap::value_parser;
@@ -41,7 +41,7 @@ pub struct Checkpoints {
     /// Go on from the checkpoint, up to --epochs in all; it gives the flags of the model and the run that are left out
     #[arg(long, requires = "checkpoint")]
     resume: bool,
-    /// Stop after this many epochs without a better validation accuracy, and keep the best weights
+    /// Stop after this many epochs without a better figure on validation, and keep the best weights
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..))]
     pub patience: Option<u64>,
     #[arg(skip)]
@@ -124,7 +124,7 @@ impl Checkpoints {
         Ok(())
     }
 
-    /// The best validation accuracy and its epoch, once there is one.
+    /// The best merit on validation and its epoch, once there is one.
     pub fn best(&self, state: &State) -> Result<Option<(f32, u64)>> {
         let score = self.patience.map(|_| state.get(BEST_SCORE)?.to_vec::<f32>()).transpose()?;
         Ok(score.filter(|score| score[0] >= 0.0).map(|score| (score[0], score[1] as u64)))
@@ -138,15 +138,15 @@ impl Checkpoints {
     }
 
     /// Remembers the weights if they are the best so far. They are slots, so a checkpoint has them too.
-    pub fn record_if_best(&self, state: &mut State, epoch: u64, accuracy: f64) -> Result<()> {
-        if self.patience.is_none() || self.best(state)?.is_some_and(|(best, _)| best >= accuracy as f32) {
+    pub fn record_if_best(&self, state: &mut State, epoch: u64, merit: f64) -> Result<()> {
+        if self.patience.is_none() || self.best(state)?.is_some_and(|(best, _)| best >= merit as f32) {
             return Ok(());
         }
         let now = state.clone();
         now.names()
             .filter_map(|slot| Some((slot, slot.strip_prefix(BEST)?)))
             .try_for_each(|(slot, name)| state.set(slot, now.get(name)?))?;
-        state.set(BEST_SCORE, &Tensor::new(now.device(), [2], &[accuracy as f32, epoch as f32])?)
+        state.set(BEST_SCORE, &Tensor::new(now.device(), [2], &[merit as f32, epoch as f32])?)
     }
 
     pub fn after_epoch(&mut self, state: &State, epoch: u64) -> Outcome {

@@ -1,7 +1,10 @@
 //! `sunstar explain`.
 
-use super::model::{Architecture, Model, Recipe};
-use super::report::Outcome;
+use super::architecture::Architecture;
+use super::batching::BatchFlags;
+use super::job::Setup;
+use super::recipe::Recipe;
+use super::report::{Outcome, warn_of_unused};
 use super::source::Source;
 use super::target::Target;
 use serde_json::json;
@@ -45,16 +48,23 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub fn run(self, out: &mut dyn Write) -> Outcome {
+    pub fn run(mut self, out: &mut dyn Write) -> Outcome {
         let data = self.source.load()?;
-        let features = data.check_trainable()?.0.width();
-        let model = Model {
-            architecture: self.architecture,
-            features,
-            classes: data.class_count(),
+        self.architecture.settle(&data);
+        let architecture = &self.architecture;
+        warn_of_unused(architecture.uses().into_iter().chain(self.recipe.uses(architecture)));
+        let setup = Setup {
+            architecture,
+            learning: self.recipe.learning(architecture, false),
+            data: &data,
+            earlier: None,
+            device: &sunstar::Device::cpu(),
             dtype: self.target.storage.dtype(),
+            threads: None,
+            batching: BatchFlags::default().batching(architecture),
+            split_seed: self.source.split_seed,
         };
-        let plan = model.on_graph(Some(&self.recipe), false)?.plan_step("loss")?;
+        let plan = super::tasks::job(&setup)?.program.plan_step("loss")?;
         let numbered = |kernels: Vec<String>| {
             (1..).zip(kernels).map(|(number, text)| format!("// ---- kernel {number} ----\n{text}\n")).collect()
         };

@@ -1,11 +1,11 @@
 //! `sunstar export`.
 
+use super::architecture::{Architecture, Task};
 use super::keys::Keys;
-use super::metadata::{CLASSES, FEATURES, MODEL, ModelFile};
-use super::model::{Architecture, Model};
-use super::report::Outcome;
+use super::metadata::{FEATURES, MODEL, ModelFile};
+use super::report::{Outcome, warn_of_unused};
 use super::target::Storage;
-use super::{outputs, signals};
+use super::{outputs, signals, tasks, vertices};
 use serde_json::json;
 use std::io::Write;
 use std::path::PathBuf;
@@ -42,29 +42,25 @@ impl Export {
 
     fn export(&self, file: &ModelFile, out: &mut dyn Write) -> Outcome {
         file.check_flags(&self.architecture.notes(), MODEL)?;
-        let classes = file.names(CLASSES).map(|names| names.len());
-        let classes = classes.or_else(|| self.keys.classes(file, self.architecture.layers()));
-        // Weights that show neither cannot be loaded, and that error says what to do.
-        let [features, classes] = [self.keys.features(file), classes].map(|width| width.unwrap_or(1));
-        let model = Model { architecture: self.architecture.clone(), features, classes, dtype: self.storage.dtype() };
-        let program = model.on_graph(None, false)?;
-        let mut state = program.init(&Device::cpu(), 0)?;
-        self.keys.load(file, &mut state)?;
-
-        let mut notes = file.notes.clone();
-        notes.extend(self.architecture.notes().into_iter().chain(self.storage.notes()));
-        notes.insert(FEATURES.into(), features.to_string());
-        let export = sunstar::Export::new().plan(&program.plan_run("logits")?).weights(&state);
+        self.architecture.check();
+        warn_of_unused(self.architecture.uses());
+        let (shape, dtype) = (&self.architecture, self.storage.dtype());
+        let (program, state) = tasks::trained((file, &self.keys), shape, None, dtype, &Device::cpu())?;
+        let (mut notes, mut export) = (file.notes.clone(), sunstar::Export::new().weights(&state));
+        notes.extend(shape.notes().into_iter().chain(self.storage.notes()));
+        let (mut object, mut what) = (json!({ "task": notes.get("task") }), "a program".to_string());
+        if shape.task() == Task::Vertices {
+            let model = vertices::model_of(file, &self.keys, shape, None, dtype);
+            notes.insert(FEATURES.into(), model.features.to_string());
+            object = json!({ "features": model.features, "classes": model.classes });
+            what += &format!(" from {} features to {} logits", model.features, model.classes);
+        }
+        for output in tasks::served_outputs(file, shape)? {
+            export = export.plan(&program.plan_run(*output)?);
+        }
         let export = notes.iter().fold(export, |export, (name, text)| export.note(name, text));
         signals::defer();
         program.save(&self.out, &self.target.iter().fold(export, |export, target| export.target(target)))?;
-        match self.json {
-            true => Ok(writeln!(out, "{}", json!({ "features": features, "classes": classes }))?),
-            false => Ok(writeln!(
-                out,
-                "wrote a program from {features} features to {classes} logits to {}",
-                self.out.display()
-            )?),
-        }
+        Ok(if self.json { writeln!(out, "{object}") } else { writeln!(out, "wrote {what} to {}", self.out.display()) }?)
     }
 }

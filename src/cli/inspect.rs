@@ -23,15 +23,29 @@ impl Inspect {
     pub fn run(mut self, out: &mut dyn Write) -> Outcome {
         self.source.data = self.path.or(self.source.data);
         let data = self.source.load()?;
-        let counts = counts(&data);
+        let (counts, sets) = (counts(&data), data.vertex_sets());
+        let mut extras = vec![
+            ("edge_features", data.edge_features().map_or(0, Features::width)),
+            ("edge_classes", data.edge_class_names().len()),
+            ("timed_edges", data.edge_times().unwrap_or_default().iter().filter(|&&time| time != i64::MIN).count()),
+        ];
+        extras.retain(|&(_, count)| count > 0);
         if self.json {
             let mut object = json!({ "format": data.format(), "weighted": data.edge_weights().is_some() });
             counts.iter().for_each(|&(name, count)| object[name] = count.into());
+            if sets.len() > 1 {
+                object["sets"] = sets.iter().map(|set| (set.name.clone(), set.vertices.len())).collect();
+            }
+            extras.iter().for_each(|&(name, count)| object[name] = count.into());
             return Ok(writeln!(out, "{object}")?);
         }
         writeln!(out, "{:15}{}", "format", data.format())?;
-        for (name, count) in counts {
+        for (name, count) in counts.into_iter().chain(extras) {
             writeln!(out, "{:15}{count}", name.replace('_', " "))?;
+        }
+        for set in sets.iter().filter(|_| sets.len() > 1) {
+            let features = set.features.as_ref().map_or(0, Features::width);
+            writeln!(out, "{:15}{} of {:?}, with {features} features", "set", set.vertices.len(), set.name)?;
         }
         if let Some(weights) = data.edge_weights().filter(|weights| !weights.is_empty()) {
             let (least, most) = weights.iter().fold((f32::MAX, f32::MIN), |(a, b), &x| (a.min(x), b.max(x)));

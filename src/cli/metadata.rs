@@ -6,32 +6,41 @@ use super::report::{Outcome, tell};
 use super::source::Source;
 use clap::parser::ValueSource;
 use clap::{Args, Command, ValueEnum};
-use sha2::{Digest, Sha256};
+use sha2::{Digest as _, Sha256};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use sunstar::data::{Dataset, Features, Split};
+use sunstar::data::{Dataset, Features};
 use sunstar::{Program, Saved};
 
 pub type Metadata = BTreeMap<String, String>;
 
 /// The flags that make a model what it is.
-pub const MODEL: &[&str] = &["model", "layers", "hidden", "heads", "activation"];
+pub const MODEL: &[&str] = &["task", "model", "layers", "hidden", "heads", "activation", "pool", "predict", "embed"];
 /// Those that give a checkpoint's slots and its count of steps their meaning.
-pub const RUN: &[&str] = &["optimizer", "seed", "fanout", "batch-size"];
+pub const RUN: &[&str] = &["optimizer", "seed", FANOUT, "batch-size", "held-out"];
 /// Those that a run may change on its way.
-pub const TUNING: &[&str] = &["dtype", "lr", "weight-decay", "dropout", "patience", "eval-every"];
+pub const TUNING: &[&str] = &["dtype", "lr", "weight-decay", "dropout", "patience", "eval-every", "negatives", "top"];
+pub const FANOUT: &str = "fanout";
 /// Those that change the graph. They have no value, and a note only if they were given.
 pub const SHAPING: [&str; 2] = ["undirected", "no-self-loops"];
-/// The notes of the data: its width, its columns' and classes' names in JSON, and a [`fingerprint`].
+/// The notes of the data: its width, its columns' and classes' names in JSON, and a fingerprint.
 pub const FEATURES: &str = "features";
 pub const COLUMNS: &str = "columns";
 pub const CLASSES: &str = "classes";
 pub const DATA: &str = "data";
+/// For a vertex classifier with embeddings, an [`ids_digest`].
+pub const IDS: &str = "ids";
+/// For a model of links or of whole graphs, all that it knows of its data, in JSON.
+const SCHEMA: &str = "schema";
 /// The note of a flag that was not in use.
 const UNUSED: &str = "none";
 
 pub fn of<const N: usize>(pairs: [(&str, String); N]) -> Metadata {
     pairs.into_iter().map(|(name, text)| (name.into(), text)).collect()
+}
+
+pub fn of_schema(schema: &impl serde::Serialize) -> Outcome<Metadata> {
+    Ok(of([(SCHEMA, serde_json::to_string(schema)?)]))
 }
 
 pub fn choice(value: impl ValueEnum) -> String {
@@ -93,6 +102,23 @@ impl<C> ModelFile<C> {
         Ok(T::from_arg_matches(&parse(&words).ok_or_else(invalid)?)?)
     }
 
+    pub fn without_content(self) -> ModelFile<()> {
+        ModelFile { path: self.path, content: (), notes: self.notes }
+    }
+
+    pub fn has_schema(&self) -> bool {
+        self.notes.contains_key(SCHEMA)
+    }
+
+    /// What [`of_schema`] noted, if it passes a `check`.
+    pub fn schema<T: serde::de::DeserializeOwned>(&self, check: impl Fn(&T) -> Outcome) -> Outcome<T> {
+        let (path, schema) =
+            (self.path.display(), self.notes.get(SCHEMA).and_then(|text| serde_json::from_str(text).ok()));
+        let schema = schema.ok_or_else(|| format!("{path} was not saved by `sunstar train` for this --task"))?;
+        check(&schema).map_err(|cause| format!("{path}: {cause}"))?;
+        Ok(schema)
+    }
+
     pub fn differs(&self, now: &Metadata, name: &str) -> bool {
         self.notes.get(name).is_some_and(|then| now.get(name) != Some(then))
     }
@@ -146,17 +172,32 @@ impl<C> ModelFile<C> {
     }
 }
 
-/// Tells one data set from another by each vertex's id, in-degree, label and split, and the training vertices' features.
-/// It is a wrapping sum over vertices, so the ranks' add up to the whole's.
-pub fn fingerprint(data: &Dataset) -> Outcome<u64> {
-    let ((x, y), mut degrees) = (data.check_trainable()?, vec![0u32; data.vertex_count()]);
-    data.graph().edges().for_each(|(_, destination)| degrees[destination] += 1);
-    let of_vertex = |vertex: usize| {
-        let splits = [Split::Train, Split::Valid, Split::Test].map(|split| u8::from(data.mask(split)[vertex]));
-        let row = &x.as_slice()[vertex * x.width()..][..x.width() * usize::from(splits[0])];
-        let (degree, label, id) = (degrees[vertex].to_le_bytes(), y[vertex].to_le_bytes(), data.id(vertex));
-        let parts = [&degree[..], &label, &splits, bytemuck::cast_slice(row), id.as_deref().unwrap_or("").as_bytes()];
-        bytemuck::pod_read_unaligned(&parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize()[..8])
-    };
-    Ok((0..data.vertex_count()).map(of_vertex).fold(0, u64::wrapping_add))
+/// A hash of lists of numbers.
+#[derive(Default)]
+pub struct Digest(Sha256);
+
+impl Digest {
+    /// That of the edges and of all features, to go on from.
+    pub fn of(data: &Dataset) -> Self {
+        let ends = data.graph().edges().fold(Self::default(), |digest, ends| digest.and(&<[usize; 2]>::from(ends)));
+        let features = [data.features(), data.edge_features()].map(|all| all.map_or(&[][..], Features::as_slice));
+        let columns = [data.relations(), data.edge_times(), data.membership()].map(Option::unwrap_or_default);
+        columns.into_iter().fold(features.into_iter().fold(ends, Self::and), Self::and)
+    }
+
+    pub fn and<T: bytemuck::Pod>(self, numbers: &[T]) -> Self {
+        Self(self.0.chain_update(bytemuck::cast_slice::<T, u8>(numbers)))
+    }
+
+    pub fn finish(self) -> u64 {
+        bytemuck::pod_read_unaligned(&self.0.finalize()[..8])
+    }
+}
+
+/// Tells whether some vertices have the same ids, in the same order.
+pub fn ids_digest(data: &Dataset, vertices: std::ops::Range<usize>) -> String {
+    let digest = vertices
+        .filter_map(|vertex| data.id(vertex))
+        .fold(Digest::default(), |digest, id| digest.and(id.as_bytes()).and(&[0u8]));
+    format!("{:016x}", digest.finish())
 }

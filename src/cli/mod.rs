@@ -1,27 +1,36 @@
 //! The command line, with a file for each subcommand.
 
+mod architecture;
+mod batching;
 mod checkpoints;
 mod doctor;
+mod encoder;
 mod explain;
 mod export;
-mod feed;
+mod figures;
+mod graphs;
 mod group;
 mod infer;
 mod inspect;
+mod job;
 mod keys;
+mod links;
 mod memory;
 mod metadata;
-mod model;
 mod outputs;
 mod partition;
 mod profile;
 mod ranks;
+mod recipe;
 mod report;
+mod served;
 mod signals;
 mod source;
 mod status;
 mod target;
+mod tasks;
 mod train;
+mod vertices;
 
 use clap::{Parser, Subcommand};
 use std::io;
@@ -36,11 +45,11 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Train a vertex classifier
+    /// Train a model of vertices, of links or of whole graphs
     Train(Box<train::Train>),
-    /// Write a trained classifier's logits for every vertex
-    Infer(infer::Infer),
-    /// Write a trained classifier as a program, which runs without a compiler
+    /// Write a trained model's answers: classes, numbers or the best links
+    Infer(Box<infer::Infer>),
+    /// Write a trained model as a program, which runs without a compiler
     Export(export::Export),
     /// Show how a training step is compiled
     Explain(explain::Explain),

@@ -14,6 +14,16 @@ pub fn wrong_flags(message: &str) -> ! {
     clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{message}\n")).exit()
 }
 
+/// Warns of each of these flags that was typed but is not used.
+pub fn warn_of_unused(uses: impl IntoIterator<Item = (&'static str, bool)>) {
+    let words: Vec<String> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    for flag in uses.into_iter().filter(|(_, is_used)| !is_used).map(|(name, _)| format!("--{name}")) {
+        if words.iter().any(|word| word.split('=').next() == Some(&flag)) {
+            tell(format_args!("warning: this model does not use {flag}"));
+        }
+    }
+}
+
 /// Ends the process without allocating or locking, as a signal handler or the allocator must.
 #[expect(unsafe_code, reason = "the standard library's ways to write and to exit take locks")]
 pub fn exit_now(status: u8, message: std::fmt::Arguments<'_>) -> ! {

@@ -3,6 +3,7 @@
 use super::report::tell;
 use clap::builder::BoolishValueParser;
 use indicatif::{ProgressBar, ProgressStyle};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use sunstar::data::{Column, Dataset, Reader};
 
@@ -11,7 +12,7 @@ const AMBIGUITIES: &str = "Text files (columns go by name, or by number from 1)"
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Data")]
 pub struct Source {
-    /// A graph file, folder or archive, or cora, citeseer or pubmed [default: a built-in graph]
+    /// A graph file, folder or archive, a .yaml that describes several tables, or cora, citeseer or pubmed [default: a built-in graph]
     #[arg(long, value_name = "PATH")]
     pub data: Option<PathBuf>,
     /// Add reverse edges and merge duplicates
@@ -31,7 +32,7 @@ pub struct Source {
     memory_map: bool,
     /// The seed of the split that data without one gets
     #[arg(long, value_name = "N", default_value_t = 0)]
-    split_seed: u64,
+    pub split_seed: u64,
     /// Which of several stored splits to use, from 0
     #[arg(long, value_name = "N")]
     split_index: Option<usize>,
@@ -73,6 +74,13 @@ pub struct Source {
     /// Take ids exactly as they are written
     #[arg(long, help_heading = AMBIGUITIES)]
     text_ids: bool,
+    /// Each line is a vertex, and then those that it leads to
+    #[arg(long, help_heading = AMBIGUITIES)]
+    adjacency: bool,
+    /// Whether 01/02/2024 is in February
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    #[arg(help_heading = AMBIGUITIES)]
+    day_first: Option<bool>,
     /// Where edges start
     #[arg(long, value_name = "COLUMN", help_heading = AMBIGUITIES)]
     source_column: Option<String>,
@@ -85,6 +93,18 @@ pub struct Source {
     /// The edges' relations, or none
     #[arg(long, value_name = "COLUMN", help_heading = AMBIGUITIES)]
     relation_column: Option<String>,
+    /// The edges' times, as numbers or dates
+    #[arg(long, value_name = "COLUMN", help_heading = AMBIGUITIES)]
+    time_column: Option<String>,
+    /// The edges' classes
+    #[arg(long, value_name = "COLUMN", help_heading = AMBIGUITIES)]
+    edge_label_column: Option<String>,
+    /// The edges' features
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', help_heading = AMBIGUITIES)]
+    edge_feature_columns: Vec<String>,
+    /// The edges' split
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', help_heading = AMBIGUITIES)]
+    edge_split_columns: Vec<String>,
     /// The vertex table's ids
     #[arg(long, value_name = "COLUMN", requires = "vertices", help_heading = AMBIGUITIES)]
     id_column: Option<String>,
@@ -105,10 +125,17 @@ pub struct Source {
 impl Source {
     /// Reads the data, with a progress bar on a terminal, and tells the user what was skipped or assumed.
     pub fn load(&self) -> sunstar::Result<Dataset> {
+        Ok(self.load_with_files()?.0)
+    }
+
+    /// The same, with the files that were read, of which a folder or a description has more than were named.
+    pub fn load_with_files(&self) -> sunstar::Result<(Dataset, BTreeSet<PathBuf>)> {
+        let (sender, files) = std::sync::mpsc::channel();
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}");
         let bar = ProgressBar::no_length().with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         let shown = bar.clone();
         let reader = self.reader().progress(move |file, done, size| {
+            _ = sender.send(file.to_owned());
             shown.set_length(size);
             shown.set_position(done);
             shown.set_message(file.file_name().unwrap_or_default().to_string_lossy().into_owned());
@@ -119,7 +146,8 @@ impl Source {
             Some(path) => reader.open(path),
         };
         bar.finish_and_clear();
-        data.inspect(|data| data.notes().iter().for_each(|note| tell(format_args!("note: {note}"))))
+        data.iter().flat_map(Dataset::notes).for_each(|note| tell(format_args!("note: {note}")));
+        Ok((data?, files.try_iter().collect()))
     }
 
     /// The paths that were named.
@@ -139,6 +167,7 @@ impl Source {
             .split_seed(self.split_seed)
             .decimal_comma(self.decimal_comma)
             .decimal_point(self.decimal_point)
+            .adjacency(self.adjacency)
             .text_ids(self.text_ids);
         // SAFETY: no output may name an input, and the flag's help asks the user to leave the file alone.
         #[expect(unsafe_code, reason = "passes the library's duty on to the user")]
@@ -152,6 +181,7 @@ impl Source {
         reader = self.vertex_separator.into_iter().fold(reader, Reader::vertex_separator);
         reader = self.encoding.iter().fold(reader, Reader::encoding);
         reader = self.bipartite.into_iter().fold(reader, Reader::bipartite);
+        reader = self.day_first.into_iter().fold(reader, Reader::day_first);
         reader = self.json_values.into_iter().fold(reader, Reader::json_values);
         reader = self.unlabelled.iter().fold(reader, Reader::unlabelled);
         let columns = [
@@ -159,6 +189,10 @@ impl Source {
             (Column::Target, self.target_column.as_slice()),
             (Column::Weight, self.weight_column.as_slice()),
             (Column::Relation, self.relation_column.as_slice()),
+            (Column::Time, self.time_column.as_slice()),
+            (Column::EdgeLabel, self.edge_label_column.as_slice()),
+            (Column::EdgeFeature, self.edge_feature_columns.as_slice()),
+            (Column::EdgeSplit, self.edge_split_columns.as_slice()),
             (Column::Id, self.id_column.as_slice()),
             (Column::Label, self.label_column.as_slice()),
             (Column::Feature, self.feature_columns.as_slice()),

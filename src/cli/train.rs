@@ -1,40 +1,36 @@
 //! `sunstar train`.
 
+use super::architecture::{Architecture, Task};
+use super::batching::BatchFlags;
 use super::checkpoints::{Checkpoints, FileMetadata};
-use super::feed::{Feed, Sampled, Whole};
+use super::figures::{Figure, Figures};
 use super::group::Group;
-use super::metadata::{self, ModelFile};
-use super::model::{Architecture, Kind, Model, Recipe};
-use super::profile;
-use super::report::{Outcome, tell, wrong_flags};
+use super::job::{Feed, Job, Setup};
+use super::metadata::{self, FANOUT, ModelFile};
+use super::recipe::Recipe;
+use super::report::{Outcome, tell, warn_of_unused, wrong_flags};
 use super::signals::{self, Interrupted};
 use super::source::Source;
 use super::target::{Target, kind_of};
+use super::{profile, tasks};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use sunstar::data::{Dataset, Split};
-use sunstar::{Device, Profile, Program, State};
+use sunstar::{Device, Profile, State};
 
 #[derive(clap::Args)]
 pub struct Train {
-    /// Passes over the training vertices
-    #[arg(long, value_name = "N", default_value_t = 200)]
-    epochs: u32,
+    /// Passes over the training targets [default: 200, or 100 for whole graphs, or 10 for sampled links]
+    #[arg(long, value_name = "N")]
+    epochs: Option<u32>,
     /// What initial weights, dropout and batches follow from
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// Epochs between evaluations, or 0 for only at the end [default: 20, or 1 with --patience]
     #[arg(long, value_name = "N")]
     eval_every: Option<u64>,
-    /// Train on sampled batches, keeping this many in-edges a vertex in each layer; -1 keeps all
-    #[arg(long, value_name = "A,B,...", value_delimiter = ',', allow_hyphen_values = true, value_parser = fanout)]
-    fanout: Vec<usize>,
-    /// Training vertices in a batch [default: 1024]
-    #[arg(long, value_name = "N", requires = "fanout", value_parser = clap::value_parser!(u32).range(1..))]
-    batch_size: Option<u32>,
     /// Write a flame graph, a timeline and a table of kernels to this folder
     #[arg(long, value_name = "DIR")]
     profile: Option<PathBuf>,
@@ -49,27 +45,13 @@ pub struct Train {
     #[command(flatten)]
     recipe: Recipe,
     #[command(flatten)]
+    batches: BatchFlags,
+    #[command(flatten)]
     checkpoints: Checkpoints,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
     pub source: Source,
-}
-
-fn fanout(text: &str) -> Result<usize, &'static str> {
-    if text == "-1" {
-        Ok(usize::MAX)
-    } else {
-        text.parse().ok().filter(|&edges| edges > 0).ok_or("give a number above 0, or -1")
-    }
-}
-
-/// A model that is ready to train.
-struct Job {
-    program: Program,
-    feed: Box<dyn Feed>,
-    /// Whether there are validation and test vertices.
-    has_split: [bool; 2],
 }
 
 #[derive(Default)]
@@ -87,14 +69,24 @@ fn milliseconds(since: Instant) -> f64 {
     since.elapsed().as_secs_f64() * 1e3
 }
 
-/// The validation accuracy. If a signal ended the compiler on the way, there is another try: the steps so far are not
-/// saved yet, and the best weights must be those of an unbroken run.
-fn validate(group: &dyn Group, feed: &dyn Feed, state: &State) -> Outcome<f64> {
-    let [val, _] = match feed.accuracy(state) {
-        Err(_) if group.any(signals::came()).unwrap_or(false) => feed.accuracy(state),
+/// The first figure of validation. If a signal ended the compiler on the way, there is another try: the steps so far
+/// are not saved yet, and the best weights must be those of an unbroken run.
+fn validate(group: &dyn Group, feed: &dyn Feed, state: &State) -> Outcome<Option<Figure>> {
+    let [val, _] = match feed.figures(state, false) {
+        Err(_) if group.any(signals::came()).unwrap_or(false) => feed.figures(state, false),
         outcome => outcome,
     }?;
-    Ok(val)
+    Ok(val.into_iter().next())
+}
+
+/// As in "validation accuracy 80.0%, test accuracy none".
+fn summary(figures: &[Figures; 2], has_split: [bool; 2]) -> String {
+    let listed = |at: usize| match &figures[at][..] {
+        [Figure { name, .. }] if !has_split[at] => format!("{name} none"),
+        [] => "none".into(),
+        all => Vec::from_iter(all.iter().map(Figure::to_string)).join(", "),
+    };
+    format!("validation {}{} test {}", listed(0), if figures[0].len() > 1 { ";" } else { "," }, listed(1))
 }
 
 impl Train {
@@ -104,7 +96,7 @@ impl Train {
             self = file.complete::<Self>(flags)?.checked();
         }
         let earlier = earlier.map(|(file, _)| file);
-        if group.is_distributed() && !self.fanout.is_empty() {
+        if group.is_distributed() && !self.batches.fanout.is_empty() {
             return Err("--fanout samples batches in one process, and cannot train across ranks".into());
         }
         if group.is_distributed() && self.tune.is_some() {
@@ -123,19 +115,24 @@ impl Train {
     }
 
     pub fn checked(self) -> Self {
-        let (given, layers) = (self.fanout.len(), self.architecture.layers());
-        if given > 0 && self.architecture.model == Kind::Appnp {
-            wrong_flags("appnp reaches ten hops, and cannot be trained with --fanout");
-        } else if given > 0 && given != layers {
-            wrong_flags(&format!("--fanout needs a number for each of the {layers} layers, and has {given}"));
-        } else if self.checkpoints.patience.is_some() && self.eval_every == Some(0) {
+        if self.checkpoints.patience.is_some() && self.eval_every == Some(0) {
             wrong_flags("--patience needs evaluations, which --eval-every 0 turns off");
         }
         self
     }
 
-    fn batch_size(&self) -> usize {
-        self.batch_size.unwrap_or(1024) as usize
+    fn epoch_count(&self) -> u64 {
+        let shape = &self.architecture;
+        self.epochs.map_or(
+            if shape.samples_links() {
+                10
+            } else if shape.is_of_graphs() {
+                100
+            } else {
+                200
+            },
+            u64::from,
+        )
     }
 
     fn eval_every(&self) -> u64 {
@@ -143,26 +140,21 @@ impl Train {
     }
 
     /// Weights say what is needed to use them, and a checkpoint also what is needed to go on.
-    fn notes(&self, data: &Dataset, group: &dyn Group) -> Outcome<FileMetadata> {
-        let (x, _) = data.check_trainable()?;
-        let mut weights = metadata::of([
-            (metadata::FEATURES, x.width().to_string()),
-            (metadata::COLUMNS, json!(x.columns()).to_string()),
-            (metadata::CLASSES, json!(data.class_names()).to_string()),
-        ]);
+    fn notes(&self, job: &Job, group: &dyn Group) -> Outcome<FileMetadata> {
+        let (mut weights, batches) = (job.notes.clone(), self.batches.notes(&self.architecture));
         weights.extend(self.architecture.notes().into_iter().chain(self.target.storage.notes()));
-        let edges = |&edges: &usize| if edges == usize::MAX { "-1".into() } else { edges.to_string() };
-        let fanout = Some(self.fanout.iter().map(edges).collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty());
+        if self.architecture.samples_links() {
+            weights.insert(FANOUT.into(), batches[FANOUT].clone());
+        }
         let mut checkpoint = metadata::of([
             ("seed", self.seed.to_string()),
-            ("batch-size", metadata::optional(fanout.as_ref().map(|_| self.batch_size()))),
-            ("fanout", metadata::optional(fanout)),
             ("patience", metadata::optional(self.checkpoints.patience)),
             ("eval-every", metadata::optional(self.checkpoints.patience.map(|_| self.eval_every()))),
         ]);
-        checkpoint.extend(self.recipe.notes(&self.architecture).into_iter().chain(weights.clone()));
+        let recipe = self.recipe.learning(&self.architecture, false).notes();
+        checkpoint.extend(recipe.into_iter().chain(batches).chain(weights.clone()));
         if group.any(self.checkpoints.has_checkpoint())? {
-            checkpoint.insert(metadata::DATA.into(), format!("{:016x}", group.sum(metadata::fingerprint(data)?)?));
+            checkpoint.insert(metadata::DATA.into(), format!("{:016x}", group.sum(job.feed.fingerprint())?));
         }
         for notes in [&mut weights, &mut checkpoint] {
             notes.extend(metadata::shaping(&self.source).map(|flag| (flag.into(), "yes".into())));
@@ -170,27 +162,33 @@ impl Train {
         Ok(FileMetadata { weights, checkpoint })
     }
 
-    fn job(&self, data: Dataset, group: &dyn Group, device: &Device) -> Outcome<Job> {
-        let features = data.check_trainable()?.0.width();
-        if data.edge_weights().is_some() {
-            tell("note: these models do not use the edges' weights");
+    fn job(&mut self, earlier: Option<&ModelFile>, group: &dyn Group, device: &Device) -> Outcome<Job> {
+        let data = group.load(&self.source)?;
+        self.architecture.settle(&data);
+        let architecture = &self.architecture;
+        self.batches.check(architecture);
+        if group.is_distributed() && architecture.task() != Task::Vertices {
+            return Err("only vertex classifiers train across ranks".into());
         }
-        let model = Model {
-            architecture: self.architecture.clone(),
-            features,
-            classes: data.class_count(),
+        let mut job = tasks::job(&Setup {
+            architecture,
+            learning: self.recipe.learning(architecture, self.checkpoints.patience.is_some()),
+            data: &data,
+            earlier,
+            device,
             dtype: self.target.storage.dtype(),
-        };
-        let has = |split| group.any(data.mask(split).contains(&true));
-        let has_split = [has(Split::Valid)?, has(Split::Test)?];
-        let keeps_best = self.checkpoints.patience.is_some();
-        if self.fanout.is_empty() {
-            let program = model.on_graph(Some(&self.recipe), keeps_best)?;
-            return Ok(Job { feed: Box::new(Whole::new(&program, &data, model.dtype, device)?), program, has_split });
-        }
-        let (batch_size, threads) = (self.batch_size(), self.target.threads.map(usize::from));
-        let feed = Sampled::new(&model, &data, device, self.fanout.clone(), batch_size, threads)?;
-        Ok(Job { program: model.on_blocks(&self.recipe, keeps_best)?, feed: Box::new(feed), has_split })
+            threads: self.target.threads.map(usize::from),
+            batching: self.batches.batching(architecture),
+            split_seed: self.source.split_seed,
+        })?;
+        let has_classes = job.notes.get(metadata::CLASSES).is_some_and(|names| names != "[]");
+        let uses = architecture.uses().into_iter().chain(self.recipe.uses(architecture));
+        warn_of_unused(
+            uses.chain(BatchFlags::uses(architecture, has_classes))
+                .chain([("dtype", architecture.task() == Task::Vertices)]),
+        );
+        job.has_split = [group.any(job.has_split[0])?, group.any(job.has_split[1])?];
+        Ok(job)
     }
 
     fn train(
@@ -200,17 +198,14 @@ impl Train {
         device: &Device,
         out: &mut dyn Write,
     ) -> Outcome {
-        let data = group.load(&self.source)?;
-        if let Some(file) = &earlier {
-            file.check_features(data.check_trainable()?.0)?;
-        }
-        let (notes, job) = (self.notes(&data, group)?, self.job(data, group, device)?);
+        let job = self.job(earlier.as_ref(), group, device)?;
+        let notes = self.notes(&job, group)?;
         if self.checkpoints.patience.is_some() && !job.has_split[0] {
-            return Err("--patience needs validation vertices, and this data has none".into());
+            return Err("--patience needs targets for validation, and this data has none".into());
         }
         let mut state = job.program.init(device, self.seed)?;
         let per_epoch = job.feed.steps_per_epoch();
-        self.checkpoints.start(earlier, notes, &mut state, u64::from(self.epochs) * per_epoch)?;
+        self.checkpoints.start(earlier, notes, &mut state, self.epoch_count() * per_epoch)?;
         signals::defer();
         let (first, history) = (state.steps(), self.epochs(group, &job, &mut state)?);
         // A run that has done nothing must not replace the files of one that has.
@@ -222,22 +217,27 @@ impl Train {
         let epoch = state.steps() / per_epoch;
         if self.checkpoints.patience.is_some() && !history.was_interrupted && history.evaluated != Some(epoch) {
             let val = validate(group, &*job.feed, &state)?;
-            self.checkpoints.record_if_best(&mut state, epoch, val)?;
+            self.checkpoints.record_if_best(&mut state, epoch, val.map_or(0.0, |val| val.merit()))?;
         }
         self.checkpoints.finish(&mut state)?;
         if history.was_interrupted {
             return Err(Interrupted::After(state.steps()).into());
         }
 
-        let accuracy = job.feed.accuracy(&state)?;
-        let [val, test] = [0, 1].map(|split| job.has_split[split].then_some(accuracy[split]));
+        let began = Instant::now();
+        let (figures, evaluate_ms) = (job.feed.figures(&state, true)?, milliseconds(began));
         let (History { loss, epoch_ms, compile_ms, prepare_ms, .. }, best) = (history, self.checkpoints.best(&state)?);
         let ranks = group.report()?;
         if self.json {
             let mut object = json!({
                 "device": kind_of(device), "device_name": device.to_string(), "loss": loss, "epoch_ms": epoch_ms,
-                "compile_ms": compile_ms, "prepare_ms": prepare_ms, "val_accuracy": val, "test_accuracy": test,
+                "compile_ms": compile_ms, "prepare_ms": prepare_ms, "evaluate_ms": evaluate_ms,
             });
+            for ((split, figures), has_split) in ["val", "test"].iter().zip(&figures).zip(job.has_split) {
+                figures
+                    .iter()
+                    .for_each(|it| object[format!("{split}_{}", it.name)] = json!(has_split.then_some(it.value)));
+            }
             best.iter().for_each(|&(_, epoch)| object["best_epoch"] = epoch.into());
             ranks.into_iter().for_each(|(_, ranks)| object["ranks"] = ranks);
             return Ok(writeln!(out, "{object}")?);
@@ -257,14 +257,13 @@ impl Train {
         if let Some((_, epoch)) = best {
             writeln!(out, "kept the weights of epoch {epoch}")?;
         }
-        let percent = |share: Option<f64>| share.map_or("none".into(), |share| format!("{:.1}%", share * 100.0));
-        Ok(writeln!(out, "validation accuracy {}, test accuracy {}", percent(val), percent(test))?)
+        Ok(writeln!(out, "{}", summary(&figures, job.has_split))?)
     }
 
     fn epochs(
         &mut self,
         group: &dyn Group,
-        Job { program, feed, has_split }: &Job,
+        Job { program, feed, has_split, .. }: &Job,
         state: &mut State,
     ) -> Outcome<History> {
         let (mut history, began) = (History::default(), Instant::now());
@@ -275,7 +274,7 @@ impl Train {
         }
         history.compile_ms = milliseconds(began);
         let (per_epoch, began) = (feed.steps_per_epoch(), Instant::now());
-        let steps = state.steps()..u64::from(self.epochs) * per_epoch;
+        let steps = state.steps()..self.epoch_count() * per_epoch;
         let mut batches = feed.batches(&plan, state.seed(), steps.clone())?;
         history.prepare_ms = milliseconds(began);
 
@@ -308,9 +307,9 @@ impl Train {
             bar.set_message(line.clone());
             if epoch.is_multiple_of(eval_every) && has_split[0] && (!self.json || self.checkpoints.patience.is_some()) {
                 let val = validate(group, &**feed, state)?;
-                self.checkpoints.record_if_best(state, epoch, val)?;
+                self.checkpoints.record_if_best(state, epoch, val.as_ref().map_or(0.0, Figure::merit))?;
                 history.evaluated = Some(epoch);
-                line += &format!(", validation accuracy {:.1}%", val * 100.0);
+                line.extend(val.map(|val| format!(", validation {val}")));
                 if !self.json {
                     bar.suspend(|| tell(format_args!("epoch {epoch}: {line}")));
                 }

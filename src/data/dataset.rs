@@ -87,7 +87,28 @@ impl Dataset {
         &self.parts.relation_names
     }
 
-    /// For triples that come in parts, whether each edge is in `split`. The graph holds the edges of all three.
+    /// Each edge's time. Whole numbers are as written, others in millionths, and dates in microseconds since 1970. An
+    /// edge of a table without times has `i64::MIN`.
+    pub fn edge_times(&self) -> Option<&[i64]> {
+        self.parts.edges.times.as_deref()
+    }
+
+    /// The features of the edges. Those of a table that has fewer than another end in zeros.
+    pub fn edge_features(&self) -> Option<&Features> {
+        self.parts.edges.features.as_ref()
+    }
+
+    /// An edge's class, if it has one, as an index into [`Dataset::edge_class_names`].
+    pub fn edge_label(&self, edge: usize) -> Option<usize> {
+        self.parts.edges.labels.as_ref().filter(|labels| edge < labels.known.len())?.get(edge)
+    }
+
+    /// What the files call each class of edges.
+    pub fn edge_class_names(&self) -> &[String] {
+        self.parts.edges.labels.as_ref().map_or(&[], |labels| &labels.names)
+    }
+
+    /// For edges that come with a split, whether each is in `split`. The graph holds the edges of all three.
     pub fn edge_mask(&self, split: Split) -> Option<&[bool]> {
         Some(&self.edge_masks.as_ref()?[split as usize])
     }
@@ -105,6 +126,16 @@ impl Dataset {
     /// Each graph's class, below [`Dataset::class_count`]. A graph without a label has 0 here and is in no mask.
     pub fn graph_labels(&self) -> Option<&[i64]> {
         Some(&self.parts.collection.as_ref()?.labels.as_ref()?.values)
+    }
+
+    /// Each graph's numbers to predict, as many for each, with NaN for a missing one.
+    pub fn graph_values(&self) -> Option<&[f32]> {
+        Some(&self.parts.collection.as_ref()?.values.as_ref()?.0)
+    }
+
+    /// What the files call one of a set of many graphs, or `None` if there is no such graph.
+    pub fn graph_id(&self, graph: usize) -> Option<String> {
+        self.parts.collection.as_ref().filter(|set| graph < set.graphs).map(|set| set.ids.get(graph).to_string())
     }
 
     /// In a set of many graphs, whether each is in `split`. A labelled set that has no split gets a seeded one.
@@ -137,7 +168,8 @@ impl Dataset {
             }
             (_, None) => refuse(
                 "the vertices have no labels",
-                "give a vertex table with --vertices, and name its labels with --label-column; in an .npz they are `y`",
+                "give a vertex table with --vertices, and name its labels with --label-column; in an .npz they are `y`; \
+                 --task links needs none",
             ),
             (None, _) => refuse(
                 "the vertices have no features",
@@ -171,9 +203,14 @@ impl Dataset {
             parts.notes.extend(labels.as_ref().and_then(|labels| spelt_alike("classes", &labels.names)));
         }
         parts.notes.extend(spelt_alike("relations", &parts.relation_names));
-        let masks = settle(parts.masks.take(), parts.labels.as_ref(), parts.vertices, split_seed, &mut parts.notes);
-        if let Some(set) = parts.collection.as_mut().filter(|set| set.labels.is_some()) {
-            set.masks = Some(settle(set.masks.take(), set.labels.as_ref(), set.graphs, split_seed, &mut parts.notes));
+        let known = parts.labels.as_ref().map(|labels| &labels.known[..]);
+        let masks = settle(parts.masks.take(), known, parts.vertices, split_seed, &mut parts.notes);
+        if let Some(set) = &mut parts.collection {
+            let rows = set.values.as_ref().map(|(values, width)| values.chunks(*width));
+            let has_value = rows.map(|rows| rows.map(|row| row.iter().any(|value| !value.is_nan())).collect());
+            if let Some(known) = set.labels.as_ref().map(|labels| labels.known.clone()).or(has_value) {
+                set.masks = Some(settle(set.masks.take(), Some(&known), set.graphs, split_seed, &mut parts.notes));
+            }
         }
         let in_split = |splits: Vec<Split>| Split::ALL.map(|split| splits.iter().map(|&of| of == split).collect());
         let edge_masks = parts.edges.splits.take().map(in_split);

@@ -6,18 +6,20 @@ use super::arrays::{npy, npz, planetoid};
 use super::entry::{Entry, broken};
 use super::folder::Folder;
 use super::join::VertexData;
-use super::limits;
 use super::parts::Parts;
 use super::reader::Reading;
 use super::split::Split;
 use super::text::lines::Lines;
 use super::text::{edge_list, matrix_market, ogb, tu};
+use super::{described, limits, parquet};
 use crate::base::{Error, Result};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 /// How many names a message lists.
 const LISTED: usize = 8;
+/// The name of a folder's description, as DGL has it.
+const DESCRIPTION: &str = "meta.yaml";
 const UNPACK: &str = "unpack it first: only gzip and zip are read";
 const EXPORT: &str = "export the edges as CSV, or the arrays with numpy.savez";
 
@@ -27,7 +29,6 @@ const FOREIGN: &[(&[u8], &str, &str)] = &[
     (b"\xfd7zXZ", "xz", UNPACK),
     (b"\x28\xb5\x2f\xfd", "Zstandard", UNPACK),
     (b"7z\xbc\xaf", "7-Zip", UNPACK),
-    (b"PAR1", "Parquet", EXPORT),
     (b"\x89HDF", "HDF5", EXPORT),
     (b"\xd0\xcf\x11\xe0", "Excel", EXPORT),
     (b"MATLAB ", "MATLAB", EXPORT),
@@ -55,7 +56,10 @@ pub fn read(path: &Path, reading: &Rc<Reading>, given: &VertexData) -> Result<Pa
     for _ in 0..=limits::ARCHIVE_DEPTH * 2 {
         found = match found {
             Found::File(entry) if is_zip(&entry)? => Found::Folder(Folder::in_archive(&entry)?),
-            Found::File(entry) => return read_file(&entry, given),
+            Found::File(entry) if [".yaml", ".yml"].iter().any(|end| entry.name().ends_with(end)) => {
+                return described::read(&entry, |path, beside| one_file(path, &beside.reading));
+            }
+            Found::File(entry) => return read_file(&parquet::as_text(entry)?, given),
             Found::Folder(folder) => match &sets(&folder)[..] {
                 [] => Found::File(only_file(folder)?),
                 [(place, set)] => return read_set(&folder, place, set, given),
@@ -68,11 +72,11 @@ pub fn read(path: &Path, reading: &Rc<Reading>, given: &VertexData) -> Result<Pa
 
 /// The file at `path`, or the only one in the zip archive there.
 pub fn one_file(path: &Path, reading: &Rc<Reading>) -> Result<Entry> {
-    match locate(path, reading)? {
-        Found::File(entry) if is_zip(&entry)? => only_file(Folder::in_archive(&entry)?),
-        Found::File(entry) => Ok(entry),
-        Found::Folder(_) => Err(Error::io("read", path, "it is a folder, and a file is needed")),
-    }
+    parquet::as_text(match locate(path, reading)? {
+        Found::File(entry) if is_zip(&entry)? => only_file(Folder::in_archive(&entry)?)?,
+        Found::File(entry) => entry,
+        Found::Folder(_) => return Err(Error::io("read", path, "it is a folder, and a file is needed")),
+    })
 }
 
 enum Found {
@@ -202,8 +206,11 @@ fn read_set(folder: &Folder, place: &Path, set: &Set, given: &VertexData) -> Res
     }
 }
 
-/// The one file that is not a description or a licence.
+/// The file that describes the others, or else the one that is not a README or a licence.
 fn only_file(mut folder: Folder) -> Result<Entry> {
+    if folder.files.iter().any(|file| file.name() == DESCRIPTION) {
+        folder.files.retain(|file| file.name() == DESCRIPTION);
+    }
     let has = |name: &str| folder.files.iter().any(|file| file.name() == name);
     if let Some((_, format)) =
         [("workbook.xml", "an Excel"), ("data.pkl", "a PyTorch")].iter().find(|(name, _)| has(name))

@@ -1,5 +1,7 @@
 //! Edges while they are being read, and the two changes that a user can ask for.
 
+use super::features::Features;
+use super::labels::Labels;
 use super::limits;
 use super::split::Split;
 use crate::base::Result;
@@ -13,6 +15,9 @@ pub struct Edges {
     pub weights: Option<Vec<f32>>,
     pub relations: Option<Vec<i64>>,
     pub splits: Option<Vec<Split>>,
+    pub times: Option<Vec<i64>>,
+    pub features: Option<Features>,
+    pub labels: Option<Labels>,
 }
 
 impl Edges {
@@ -37,42 +42,49 @@ impl Edges {
     }
 
     pub fn drop_loops(&mut self) {
-        fn keep<T>(column: &mut Vec<T>, kept: &[bool]) {
-            let mut kept = kept.iter();
-            column.retain(|_| kept.next() == Some(&true));
-        }
-        let kept: Vec<bool> = self.src.iter().zip(&self.dst).map(|(u, v)| u != v).collect();
-        keep(&mut self.src, &kept);
-        keep(&mut self.dst, &kept);
-        self.weights.iter_mut().for_each(|column| keep(column, &kept));
-        self.relations.iter_mut().for_each(|column| keep(column, &kept));
-        self.splits.iter_mut().for_each(|column| keep(column, &kept));
+        let kept: Vec<usize> = (0..self.len()).filter(|&edge| self.src[edge] != self.dst[edge]).collect();
+        [&mut self.src, &mut self.dst].into_iter().for_each(|ends| take(ends, &kept));
+        self.take_values(&kept);
     }
 
     /// Adds each edge's reverse and merges duplicates, leaving the edges sorted by source and then destination.
     ///
     /// A merged edge has the largest weight, since a sum would double a graph that was symmetric already, and the
-    /// earliest split. Edges of different relations stay apart.
+    /// earliest split. Edges that differ in anything else stay apart.
     pub fn make_undirected(&mut self, vertices: usize) -> Result<()> {
         limits::check(self.len() * 2, MAX_ROWS, "edges")?;
-        if self.weights.is_none() && self.relations.is_none() && self.splits.is_none() {
-            (self.src, self.dst) = self.merged(vertices, |end, _| end, |&end| end, |_, _| ());
+        let mut ends =
+            Self { src: std::mem::take(&mut self.src), dst: std::mem::take(&mut self.dst), ..Self::default() };
+        let Self { weights, relations, splits, times, features, labels, .. } = self;
+        if let (None, None, None, None, None, None) = (&weights, &relations, &splits, &times, &features, &labels) {
+            (self.src, self.dst) = ends.merged(vertices, |end, _| end, |&end| end, |_, _| ());
             return Ok(());
         }
-        let (mut weights, relations, mut splits) = (self.weights.take(), self.relations.take(), self.splits.take());
-        let key = |&(end, edge): &(u32, u32)| (end, relations.as_ref().map(|column| column[edge as usize]));
+        let (features, labels) = (features.as_ref(), labels.as_ref());
+        let key = |&(end, edge): &(u32, u32)| {
+            let [relation, time] = [&relations, &times].map(|all| all.as_ref().map(|all| all[edge as usize]));
+            let row = features.map(|all| bytemuck::cast_slice::<f32, u32>(all.row(edge as usize)));
+            (end, relation, time, row, labels.map(|all| all.get(edge as usize)))
+        };
         let merge = |(_, kept): (u32, u32), (_, other): (u32, u32)| {
             let (kept, other) = (kept as usize, other as usize);
             weights.iter_mut().for_each(|column| column[kept] = column[kept].max(column[other]));
             splits.iter_mut().for_each(|column| column[kept] = column[kept].min(column[other]));
         };
-        let (src, items) = self.merged(vertices, |end, edge| (end, edge), key, merge);
-        let origins = || items.iter().map(|&(_, edge)| edge as usize);
-        self.weights = weights.map(|column| origins().map(|edge| column[edge]).collect());
-        self.relations = relations.map(|column| origins().map(|edge| column[edge]).collect());
-        self.splits = splits.map(|column| origins().map(|edge| column[edge]).collect());
+        let (src, items) = ends.merged(vertices, |end, edge| (end, edge), key, merge);
+        self.take_values(&Vec::from_iter(items.iter().map(|&(_, edge)| edge as usize)));
         (self.src, self.dst) = (src, items.iter().map(|&(end, _)| end).collect());
         Ok(())
+    }
+
+    /// Leaves in each column but the ends the values of these edges.
+    fn take_values(&mut self, edges: &[usize]) {
+        self.weights.iter_mut().for_each(|column| take(column, edges));
+        self.relations.iter_mut().chain(&mut self.times).for_each(|column| take(column, edges));
+        self.splits.iter_mut().for_each(|column| take(column, edges));
+        self.features = self.features.take().and_then(|features| features.take(edges.iter().copied()));
+        self.labels =
+            self.labels.take().map(|all| Labels::new(edges.iter().map(|&edge| all.get(edge)), all.names.clone()));
     }
 
     /// Lists an `item(other end, edge)` at both ends of each edge, keeps one for each `key` at each vertex, and
@@ -111,4 +123,8 @@ impl Edges {
         items.truncate(sources.len());
         (sources, items)
     }
+}
+
+fn take<T: Copy>(column: &mut Vec<T>, rows: &[usize]) {
+    *column = rows.iter().map(|&row| column[row]).collect();
 }

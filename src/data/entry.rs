@@ -75,6 +75,11 @@ impl Entry {
         &self.reading.options
     }
 
+    /// The same file in the same reading, but for its options.
+    pub fn with_options(&self, options: Reader) -> Self {
+        Self { reading: Rc::new(Reading { options, notes: self.reading.notes.clone() }), ..self.clone() }
+    }
+
     /// The file's name in lower case, without `.gz`.
     pub fn name(&self) -> String {
         let name = self.shown.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
@@ -114,9 +119,19 @@ impl Entry {
         if self.member.is_some() || self.is_gzip()? { Ok(None) } else { self.open_store().map(Some) }
     }
 
+    /// The content, as a file that can be read in any order.
+    #[cfg(feature = "parquet")]
+    pub fn seekable(&self) -> Result<File> {
+        self.unpacked()?.open_store()
+    }
+
+    fn unpacked(&self) -> Result<Self> {
+        if self.plain_file()?.is_some() { Ok(self.clone()) } else { self.copied(&mut self.open()?) }
+    }
+
     /// The files in this zip archive.
     pub fn members(&self) -> Result<Vec<Self>> {
-        let plain = if self.plain_file()?.is_some() { self.clone() } else { self.copied(&mut self.open()?)? };
+        let plain = self.unpacked()?;
         let archive = plain.archive()?;
         limits::check(archive.len(), limits::FOLDER_FILES, "files").map_err(|error| self.blame(error))?;
         let mut members = Vec::new();
@@ -145,8 +160,15 @@ impl Entry {
     }
 
     fn copied(&self, content: &mut dyn Read) -> Result<Self> {
+        self.rewritten(|out| io::copy(content, out).map(drop))
+    }
+
+    /// An entry of the same name, whose content is what `write` writes.
+    pub fn rewritten(&self, write: impl FnOnce(&mut dyn io::Write) -> io::Result<()>) -> Result<Self> {
         let mut copy = tempfile::NamedTempFile::new().map_err(|cause| Error::io("unpack", &self.shown, cause))?;
-        let stored = io::copy(content, &mut copy).map_err(|cause| self.unreadable(cause))?;
+        let stored = write(&mut copy)
+            .and_then(|()| Ok(copy.as_file().metadata()?.len()))
+            .map_err(|cause| self.unreadable(cause))?;
         Ok(Self { store: Rc::new(copy.into_temp_path()), stored, member: None, ..self.clone() })
     }
 

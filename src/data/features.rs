@@ -1,9 +1,9 @@
-//! The table of vertex features.
+//! A table of features.
 
 use std::fmt;
 use std::sync::Arc;
 
-/// A row of finite `f32` values for each vertex, in memory or in a mapped file. A clone is cheap.
+/// A row of finite `f32` values for each vertex or edge, in memory or in a mapped file. A clone is cheap.
 #[derive(Clone)]
 pub struct Features {
     values: Arc<Values>,
@@ -18,7 +18,7 @@ enum Values {
 }
 
 impl Features {
-    /// The number of rows: one a vertex.
+    /// The number of rows.
     pub fn rows(&self) -> usize {
         self.rows
     }
@@ -39,6 +39,15 @@ impl Features {
     /// What a vertex table's header calls the columns that they come from, in order. Empty for any other source.
     pub fn columns(&self) -> &[String] {
         &self.columns
+    }
+
+    pub(super) fn row(&self, row: usize) -> &[f32] {
+        &self.as_slice()[row * self.width..][..self.width]
+    }
+
+    pub(super) fn take(&self, rows: impl Iterator<Item = usize>) -> Option<Self> {
+        Self::new(rows.flat_map(|row| self.row(row)).copied().collect(), self.width)
+            .map(|new| new.named(self.columns.clone()))
     }
 
     pub(super) fn named(self, columns: impl Into<Arc<[String]>>) -> Self {

@@ -8,6 +8,7 @@ use super::labels::Labels;
 use super::parts::Parts;
 use super::reader::Reading;
 use super::text::json;
+use super::text::known::Known;
 use super::text::vertex_table::VertexTable;
 use crate::base::Result;
 
@@ -22,7 +23,10 @@ pub struct VertexData {
 
 impl VertexData {
     pub fn read(table: Option<Entry>, features: Option<Entry>) -> Result<Self> {
-        let mut data = Self { table: table.as_ref().map(VertexTable::read).transpose()?, ..Self::default() };
+        let mut data = Self {
+            table: table.map(|entry| VertexTable::read(&entry, &mut Known::default())).transpose()?,
+            ..Self::default()
+        };
         if let Some(entry) = features {
             if entry.head(8)?.starts_with(npy::MAGIC) {
                 let features = npy::features(&entry)?;
@@ -69,20 +73,15 @@ fn join_table(table: VertexTable, parts: &mut Parts) -> Result<()> {
         if let Some(vertex) = rows.iter().position(Option::is_none) {
             return Err(mismatch("it has no features for the id", parts.ids.get(vertex)));
         }
-        let width = features.width();
-        let gathered = rows.iter().flatten().flat_map(|&row| &features.as_slice()[row as usize * width..][..width]);
         let is_in_order = rows.iter().zip(0..).all(|(&row, vertex)| row == Some(vertex));
-        parts.features = if is_in_order {
-            Some(features.clone())
-        } else {
-            Features::new(gathered.copied().collect(), width).map(|new| new.named(features.columns()))
-        };
+        let order = rows.iter().flatten().map(|&row| row as usize);
+        parts.features = if is_in_order { Some(features.clone()) } else { features.take(order) };
     }
     if let Some(labels) = table.labels {
         let classes = rows.iter().map(|&row| labels.get(row? as usize));
         parts.labels = Some(Labels::new(classes, labels.names.clone()));
         // The two kinds of label cannot share one list of classes.
-        parts.collection.iter_mut().for_each(|set| (set.labels, set.masks) = (None, None));
+        parts.collection.iter_mut().for_each(|set| (set.labels, set.values, set.masks) = (None, None, None));
     }
     if let Some(masks) = table.masks {
         parts.masks =

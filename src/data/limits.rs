@@ -10,6 +10,7 @@ pub const EXPANDED_ELEMENTS: usize = 1 << 32;
 /// Vertices beyond two an edge, where only a header or a large id says that they exist.
 pub const BARE_VERTICES: usize = 1 << 26;
 pub const LINE_BYTES: usize = 1 << 26;
+pub const DESCRIPTION_BYTES: usize = 1 << 20;
 pub const QUOTED_LINES: usize = 256;
 pub const NPY_HEADER_BYTES: usize = 1 << 16;
 /// A pickle, which is held whole while it is parsed.

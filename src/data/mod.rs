@@ -16,6 +16,7 @@
 mod arrays;
 mod builtin;
 mod dataset;
+mod described;
 mod detect;
 #[cfg(feature = "download")]
 mod download;
@@ -28,10 +29,12 @@ mod join;
 mod labels;
 mod limits;
 mod open;
+mod parquet;
 #[cfg(feature = "partition")]
 pub(crate) mod partition;
 mod parts;
 mod reader;
+mod sets;
 mod split;
 mod structure;
 mod text;
@@ -42,8 +45,9 @@ pub use dataset::Dataset;
 pub use features::Features;
 #[cfg(feature = "partition")]
 pub use partition::Partition;
+pub use parts::VertexSet;
 pub use reader::{Column, Reader};
 pub use split::Split;
 pub use structure::Structure;
-pub use write::write_npy;
+pub use write::{write_csv, write_npy};
 pub use xyz::read_xyz;

@@ -6,7 +6,6 @@ use super::parts::Parts;
 use super::reader::{Reader, Reading};
 use super::{builtin, detect};
 use crate::base::{Error, Result};
-use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -35,13 +34,17 @@ impl Reader {
     }
 
     fn read(&self, name: String, graph: impl FnOnce(&Rc<Reading>, &VertexData) -> Result<Parts>) -> Result<Dataset> {
-        let reading = Rc::new(Reading { options: self.clone(), notes: RefCell::default() });
+        let reading = Rc::new(Reading { options: self.clone(), notes: Rc::default() });
         let open = |path: &Option<PathBuf>| path.as_ref().map(|path| detect::one_file(path, &reading)).transpose();
         let given = VertexData::read(open(&self.vertices)?, open(&self.features)?)?;
         let mut parts = graph(&reading, &given)?;
         if let Some(wanted) = self.bipartite.filter(|&wanted| wanted != parts.destinations.is_some()) {
             let kinds = if wanted { "one kind" } else { "two kinds" };
             return Err(Error::input(format!("{name}: it has {kinds} of vertex")).help("leave out --bipartite"));
+        }
+        if parts.sets.len() > 1 && (self.undirected || self.vertices.is_some() || self.features.is_some()) {
+            return Err(Error::input(format!("{name}: it has several sets of vertices"))
+                .help("leave out --undirected, --vertices and --features"));
         }
         given.join(&mut parts, &reading)?;
         parts.notes = reading.notes.take();

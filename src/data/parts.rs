@@ -5,6 +5,19 @@ use super::features::Features;
 use super::ids::Ids;
 use super::labels::Labels;
 use super::split::Masks;
+use std::ops::Range;
+
+/// One kind of vertex of a [`Dataset`](super::Dataset).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct VertexSet {
+    /// What the description calls it.
+    pub name: String,
+    /// Which of the data set's vertices it has.
+    pub vertices: Range<usize>,
+    /// A row for each of those.
+    pub features: Option<Features>,
+}
 
 /// Invariant: ends are below their counts, and each table has a row for every vertex, edge or graph.
 #[derive(Clone, Default)]
@@ -17,6 +30,9 @@ pub struct Parts {
     pub only_ends: bool,
     pub edges: Edges,
     pub relation_names: Vec<String>,
+    /// A description's sets, and which of them each relation joins.
+    pub sets: Vec<VertexSet>,
+    pub relation_sets: Vec<[usize; 2]>,
     pub ids: Ids,
     pub features: Option<Features>,
     pub labels: Option<Labels>,
@@ -31,7 +47,10 @@ pub struct Parts {
 #[derive(Clone, Default)]
 pub struct Collection {
     pub graphs: usize,
+    pub ids: Ids,
     pub membership: Vec<i64>,
     pub labels: Option<Labels>,
+    /// Numbers to predict, with NaN for a missing one, and how many each graph has.
+    pub values: Option<(Vec<f32>, usize)>,
     pub masks: Option<Masks>,
 }

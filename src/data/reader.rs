@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// Hears of a file, the bytes of it that have been read, and its size.
@@ -30,6 +31,14 @@ pub enum Column {
     Vector,
     /// The name of a vertex's split, or a flag under a name such as `train` or `test_mask`.
     Split,
+    /// An edge's time: a number, or a date.
+    Time,
+    /// An edge's class.
+    EdgeLabel,
+    /// One of an edge's features, or several as in `[0.5 1]`. This role and the next can be given to many columns.
+    EdgeFeature,
+    /// An edge's split, written as a vertex's is.
+    EdgeSplit,
 }
 
 /// Reads data sets. Messages name each option by the flag of the `sunstar` command that has the same name.
@@ -62,6 +71,12 @@ pub struct Reader {
     pub(super) json_values: Option<bool>,
     pub(super) unlabelled: Vec<String>,
     pub(super) text_ids: bool,
+    pub(super) adjacency: bool,
+    pub(super) day_first: Option<bool>,
+    /// What only a description can say of a table: which column names each row's graph, and whether any cell of edge
+    /// features may hold several.
+    pub(super) graph_column: Option<String>,
+    pub(super) has_vector_cells: bool,
     pub(super) columns: Vec<(Column, String)>,
     pub(super) progress: Option<Progress>,
 }
@@ -70,7 +85,7 @@ pub struct Reader {
 pub(super) struct Reading {
     pub options: Reader,
     /// What has been skipped or assumed.
-    pub notes: RefCell<Vec<String>>,
+    pub notes: Rc<RefCell<Vec<String>>>,
 }
 
 impl Reading {
@@ -186,11 +201,22 @@ impl Reader {
         Self { text_ids, ..self }
     }
 
+    /// Reads text as an adjacency list: on each line a vertex, and then those that it leads to.
+    pub fn adjacency(self, adjacency: bool) -> Self {
+        Self { adjacency, ..self }
+    }
+
+    /// Says whether `01/02/2024` is in February, or in January.
+    pub fn day_first(self, day_first: bool) -> Self {
+        Self { day_first: Some(day_first), ..self }
+    }
+
     /// Gives a role to the column that has this name in the header, or this number, counting from 1.
     ///
     /// The name `none` says that there is no weight, relation, label, feature or split.
     pub fn column(mut self, role: Column, name: impl Into<String>) -> Self {
-        let is_shared = matches!(role, Column::Feature | Column::Vector | Column::Split);
+        let is_shared =
+            matches!(role, Column::Feature | Column::Vector | Column::Split | Column::EdgeFeature | Column::EdgeSplit);
         self.columns.retain(|(known, _)| *known != role || is_shared);
         self.columns.push((role, name.into()));
         self

@@ -1,6 +1,5 @@
 //! Which rows are for training, validation and testing.
 
-use super::labels::Labels;
 use crate::base::hash::Stream;
 
 /// One of the three parts into which labelled data is divided.
@@ -22,19 +21,13 @@ impl Split {
 pub type Masks = [Vec<bool>; 3];
 
 /// The stored masks without their unlabelled rows, or else a seeded split of the labelled rows.
-pub fn settle(
-    stored: Option<Masks>,
-    labels: Option<&Labels>,
-    rows: usize,
-    seed: u64,
-    notes: &mut Vec<String>,
-) -> Masks {
+pub fn settle(stored: Option<Masks>, known: Option<&[bool]>, rows: usize, seed: u64, notes: &mut Vec<String>) -> Masks {
     let empty = || Split::ALL.map(|_| vec![false; rows]);
-    let Some(labels) = labels else { return empty() };
+    let Some(known) = known else { return empty() };
     if let Some(mut masks) = stored {
         let count = |masks: &Masks| masks.iter().flatten().filter(|&&set| set).count();
         let before = count(&masks);
-        masks.iter_mut().for_each(|mask| mask.iter_mut().zip(&labels.known).for_each(|(set, known)| *set &= known));
+        masks.iter_mut().for_each(|mask| mask.iter_mut().zip(known).for_each(|(set, known)| *set &= known));
         if count(&masks) < before {
             notes.push(format!("{} members of the split have no label and were left out", before - count(&masks)));
         }
@@ -44,7 +37,7 @@ pub fn settle(
         }
         return masks;
     }
-    let mut labelled: Vec<usize> = (0..rows).filter(|&row| labels.known[row]).collect();
+    let mut labelled: Vec<usize> = (0..rows).filter(|&row| known[row]).collect();
     Stream::new(seed, "split").shuffle(&mut labelled);
     let (mut masks, fifth) = (empty(), labelled.len() / 5);
     for (place, row) in labelled.into_iter().enumerate() {

@@ -24,10 +24,7 @@ pub fn write_npy(path: impl AsRef<Path>, shape: &[usize], values: &[f32]) -> Res
 }
 
 impl Dataset {
-    /// Writes CSV with a row for each vertex: its [id](Dataset::id), and its share of `values` under `columns`.
-    ///
-    /// Text that a spreadsheet would run as a formula gets an apostrophe in front. The file is replaced whole or
-    /// not at all.
+    /// As [`write_csv`], with a row for each vertex: its [id](Dataset::id), and its share of `values` under `columns`.
     pub fn write_csv(
         &self,
         path: impl AsRef<Path>,
@@ -41,20 +38,31 @@ impl Dataset {
                 values.len()
             )));
         }
-        write_atomically(path.as_ref(), |out| {
-            let mut writer = csv::Writer::from_writer(out);
-            writer.write_field("id")?;
-            writer.write_record(columns.iter().map(|name| defused(name.as_ref()).into_owned()))?;
-            for vertex in 0..rows {
-                writer.write_field(&*defused(&self.parts.ids.get(vertex).to_string()))?;
-                for value in &values[vertex * width..][..width] {
-                    writer.write_field(&*defused(&value.to_string()))?;
-                }
-                writer.write_record(None::<&[u8]>)?;
-            }
-            writer.flush()
-        })
+        let header: Vec<&str> = ["id"].into_iter().chain(columns.iter().map(AsRef::as_ref)).collect();
+        let row = |vertex: usize| {
+            let cells = values[vertex * width..][..width].iter().map(ToString::to_string);
+            [self.parts.ids.get(vertex).to_string()].into_iter().chain(cells)
+        };
+        write_csv(path, &header, (0..rows).map(row))
     }
+}
+
+/// Writes CSV with these rows, each as long as the `header`.
+///
+/// Text that a spreadsheet would run as a formula gets an apostrophe in front. The file is replaced whole or not at all.
+pub fn write_csv(
+    path: impl AsRef<Path>,
+    header: &[impl AsRef<str>],
+    rows: impl IntoIterator<Item: IntoIterator<Item: Display>>,
+) -> Result<()> {
+    write_atomically(path.as_ref(), |out| {
+        let mut writer = csv::Writer::from_writer(out);
+        writer.write_record(header.iter().map(|name| defused(name.as_ref()).into_owned()))?;
+        for row in rows {
+            writer.write_record(row.into_iter().map(|cell| defused(&cell.to_string()).into_owned()))?;
+        }
+        writer.flush()
+    })
 }
 
 /// A cell that no spreadsheet takes for a formula. Negative numbers are safe as they are.

@@ -10,6 +10,7 @@ mod learning;
 mod profile;
 mod programs;
 mod runs;
+mod tasks;
 
 use command::sunstar;
 use serde_json::Value;

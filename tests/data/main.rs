@@ -5,6 +5,7 @@
 mod arrays;
 mod command;
 mod containers;
+mod described;
 mod download;
 mod edge_lists;
 mod guesses;

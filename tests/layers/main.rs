@@ -9,6 +9,7 @@ mod corners;
 mod differences;
 mod dropout;
 mod fixture;
+mod links;
 mod models;
 mod table;
 mod training;

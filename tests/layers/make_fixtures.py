@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
+import make_link_fixtures as links
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -289,6 +290,15 @@ def layers() -> None:
     layer("convolution_axes", Several(convs), "edge_attr", call=convolve_two_axes)
     layer("losses_axes", nn.Identity(), "target", call=wider_losses)
 
+    widths = {"a": WIDTH, "b": DST_WIDTH}
+    for aggr in ["sum", "mean", "max"]:
+        layer(f"hetero_{aggr}", links.hetero_sage(widths, aggr), "x_dst", call=links.on_relations)
+    conv = pyg.HGTConv(widths, DST_WIDTH, (list(widths), links.RELATIONS), heads=2)
+    layer("hgt", conv, "x_dst", hubs, links.on_relations)
+    layer("across", nn.Identity(), "edge_attr", call=links.softmax_across)
+    layer("dist_mult", links.Decoder(RELATIONS, WIDTH), "edge_type")
+    layer("light_gcn", pyg.LightGCN(WIDTH, 5, 3), "label edge_weight", call=links.light_gcn)
+
 
 def steps(
     name: str,
@@ -359,6 +369,9 @@ def optimizers() -> None:
     steps("frozen_momentum", Frozen(), lambda weights: optim.SGD(weights, 0.3, momentum=0.9, weight_decay=0.1))
     energy = Force(nn.Linear(WIDTH, 4), nn.Tanh(), nn.Linear(4, 1))
     steps("force", energy, lambda weights: optim.Adam(weights, 0.1, weight_decay=0.1))
+    start("tables")
+    keep("sparse_adam", links.table_steps(lambda weights: optim.SparseAdam(list(weights), 0.1, (0.8, 0.9), 0.01)))
+    keep("adagrad", links.table_steps(lambda weights: optim.Adagrad(weights, 0.3, eps=0.01)))
 
 
 class Stack(nn.Module):
@@ -414,4 +427,6 @@ if __name__ == "__main__":
     layers()
     optimizers()
     models()
+    start("links")
+    keep("links/test", links.ranked_links(FOLDER))
     save_file(EXPECTED, FOLDER / "expected.safetensors")

@@ -1,6 +1,6 @@
 //! Every layer, with its usual options. Each row has a line of the same name in `make_fixtures.py`.
 
-use crate::compare::{Case, Target};
+use crate::compare::{Case, Given, Target};
 use crate::fixture::EXPECTED;
 use crate::support::on_each_device;
 use sunstar::nn::{Aggregation::*, *};
@@ -39,6 +39,21 @@ fn mlp<'t>(p: Scope<'t>, x: Value<'t>) -> Value<'t> {
 
 fn two_axes(x: Value<'_>) -> Value<'_> {
     x.slice(0, ..6).reshape([2, 3])
+}
+
+/// A layer on three relations among the sets `a` and `b`.
+fn on_relations<'t>(c: Given<'t>, layer: impl Fn(&[Relation<'t>], &Tables<'t>) -> Tables<'t>) -> Value<'t> {
+    let each =
+        [(["a", "to", "b"], c.g), (["b", "back", "b"], c.g.reversed()), (["b", "on", "a"], c.g.without_self_loops())];
+    let found =
+        layer(&each.map(|(names, g)| Relation::new(names, g)), &[("a".into(), c.x), ("b".into(), c.pair().1)].into());
+    c.p.output("a", found["a"]);
+    found["b"]
+}
+
+fn hetero_sage(c: Given<'_>, aggr: Aggregation) -> Value<'_> {
+    let conv = HeteroConv::new(|p, relation: &Relation<'_>, ends| SageConv::new(5).apply(p, relation.edges, ends));
+    on_relations(c, |relations, x| conv.aggr(aggr).apply(c.p, relations, x))
 }
 
 const DEGREES: &[usize] = &[2, 1, 4, 0, 3];
@@ -154,5 +169,21 @@ table! {
         c.p.output("binary", binary_cross_entropy_with_logits(logits, 3.0 * chances - 1.0));
         c.p.output("squared", squared_error(logits, chances));
         cross_entropy(logits, chances.argmax(0))
+    };
+
+    hetero_sum, Same: |c| hetero_sage(c, Sum);
+    hetero_mean, Same: |c| hetero_sage(c, Mean);
+    hetero_max, Same: |c| hetero_sage(c, Max);
+    hgt, Same: |c| on_relations(c, |relations, x| HgtConv::new(4).heads(2).apply(c.p, relations, x));
+    across, Same: |c| {
+        let (back, scale) = (c.g.reversed(), c.p.constant([1.0, 5.0, 200.0]));
+        let weights = softmax_across(&[(c.g, c.edge_attr() * scale), (back, back.map(|u, _| u.get(c.x).slice(0, ..3)))]);
+        c.p.output("second", weights[1]);
+        weights[0]
+    };
+    dist_mult, Same: |c| DistMult::new(c.edge_type()).apply(c.p, c.g, c.x);
+    light_gcn, Same: |c| {
+        let h = LightGcn::new(5, 3).edge_weight(c.edge_weight()).apply(c.p, c.g, c.g.src().ids("label", 7));
+        dot_score(c.g, h) + c.g.map(|u, _| u.get(c.x).slice(0, ..1))
     };
 }

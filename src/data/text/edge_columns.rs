@@ -17,19 +17,21 @@ const NAME_ENDS: &str =
     "name the ends with --source-column and --target-column, and perhaps --weight-column or --relation-column";
 
 impl EdgeColumns {
-    /// The user's word comes first, then the header, then what the columns hold.
-    pub fn of(table: &Table, of_triples: bool) -> Result<Self> {
-        let (entry, used) = (table.entry, table.used_columns());
+    /// The user's word comes first, then the header, then what the columns hold. The `others` have roles already, and
+    /// the ends may be named after their `sets`.
+    pub fn of(table: &Table, of_triples: bool, others: &[usize], sets: Option<[&str; 2]>) -> Result<Self> {
+        let (entry, mut used) = (table.entry, table.used_columns());
+        used.retain(|column| !others.contains(column));
         let chosen = |role| table.chosen(role);
         let (source, target) = (chosen(Column::Source)?.flatten(), chosen(Column::Target)?.flatten());
         let (weight, relation) = (chosen(Column::Weight)?, chosen(Column::Relation)?);
         let is_settled = source.is_some() && target.is_some();
         let is_chosen = |column| [source, target, weight.flatten(), relation.flatten()].contains(&Some(column));
-        let named = |known| table.named(known).filter(|&column| !is_chosen(column));
+        let named = |known| table.named(known).filter(|&column| !is_chosen(column) && used.contains(&column));
         let (said_weight, said_relation) = (weight.is_some(), relation.is_some());
         let weight = weight.unwrap_or_else(|| named(names::WEIGHT));
         let relation = relation.unwrap_or_else(|| named(names::RELATION));
-        if !is_settled && table.named(&["graphid"]).is_some() {
+        if !is_settled && table.named(&["graphid"]).is_some_and(|column| used.contains(&column)) {
             return Err(entry
                 .error("it has a graph_id column, so its ids may start again in each graph")
                 .help("if they do not, name the ends with --source-column and --target-column"));
@@ -42,7 +44,7 @@ impl EdgeColumns {
             free.remove(0);
         }
         let with_ends = |ends| Self { ends, weight, relation };
-        let columns = match (source, target, named_ends(table), &free[..]) {
+        let columns = match (source, target, named_ends(table, sets), &free[..]) {
             (Some(source), Some(target), ..) => with_ends([source, target]),
             (None, None, Some(ends), _) => with_ends(ends),
             (Some(source), None, _, &[target]) | (None, Some(target), _, &[source]) => with_ends([source, target]),
@@ -61,8 +63,9 @@ impl EdgeColumns {
         };
         let mut taken: Vec<usize> = columns.ends.into_iter().chain(columns.weight).chain(columns.relation).collect();
         taken.sort_unstable();
-        if let Some(twice) = taken.windows(2).find(|pair| pair[0] == pair[1]) {
-            return Err(entry.error(format!("column {} has two roles", table.shown([twice[0]]))).help(NAME_ENDS));
+        let all = [&taken, others].concat();
+        if let Some(&twice) = all.iter().find(|&column| all.iter().filter(|&other| other == column).count() > 1) {
+            return Err(entry.error(format!("column {} has two roles", table.shown([twice]))).help(NAME_ENDS));
         }
         table.refuse_repeated_names(&taken)?;
         let unused: Vec<usize> =
@@ -89,9 +92,13 @@ impl EdgeColumns {
     }
 }
 
-fn named_ends(table: &Table) -> Option<[usize; 2]> {
+fn named_ends(table: &Table, sets: Option<[&str; 2]>) -> Option<[usize; 2]> {
     let header = table.layout.header.as_ref()?;
-    let find = |end| header.iter().position(|name| names::is_end(name, end));
+    let find = |end: &str| header.iter().position(|name| names::is_end(name, end));
+    let of_set = |set: &str| find(&names::plain(set)).or_else(|| find(names::plain(set).strip_suffix('s')?));
+    if let Some([Some(source), Some(target)]) = sets.filter(|[from, to]| from != to).map(|sets| sets.map(of_set)) {
+        return Some([source, target]);
+    }
     let source = names::ENDS.iter().find_map(|(source, _)| find(source));
     let target = names::ENDS.iter().find_map(|(_, target)| find(target));
     let paired = names::ENDS.iter().find_map(|(source, target)| Some([find(source)?, find(target)?]));

@@ -2,11 +2,12 @@
 
 use super::counts::{self, Rest};
 use super::edge_columns::EdgeColumns;
+use super::edge_values::{EdgeValues, ValueColumns};
 use super::layout::Hints;
 use super::records::BLANKS;
 use super::table::{Row, Table};
 use super::vertex_table::VertexTable;
-use super::{cell, kinds};
+use super::{adjacency, cell, kinds};
 use crate::base::{Error, Result};
 use crate::data::edges::Edges;
 use crate::data::entry::Entry;
@@ -22,7 +23,8 @@ const HEADER_FLAGS: &str = "pass --header yes or --header no";
 
 /// Reads one list, or the parts of one that is split. With a vertex table, vertices are in the order of its rows.
 pub fn read(files: &[(&Entry, Option<Split>)], vertices: Option<&VertexTable>) -> Result<Parts> {
-    let Reader { header, separator, text_ids, bipartite, .. } = *files[0].0.options();
+    let (Reader { header, text_ids, bipartite, .. }, hints) =
+        (files[0].0.options().clone(), Hints::stated(files[0].0.options()));
     if let Some(table) = vertices.filter(|_| bipartite == Some(true)) {
         return Err(table
             .entry
@@ -34,7 +36,12 @@ pub fn read(files: &[(&Entry, Option<Split>)], vertices: Option<&VertexTable>) -
     let mut first: Option<(EdgeColumns, usize)> = None;
     let mut two_kinds = None;
     for &(entry, split) in files {
-        let mut table = Table::new(entry, Hints { header, separator, text_ids, counts: true, flags: Some("--") })?;
+        if adjacency::is_one(entry) {
+            list.read_adjacency(entry, hints)?;
+            list.end_part(split);
+            continue;
+        }
+        let mut table = Table::new(entry, Hints { counts: true, ..hints })?;
         if table.layout.sample.is_empty() {
             while table.next()?.is_some() {}
             table.refuse_doubtful_comment()?;
@@ -48,22 +55,25 @@ pub fn read(files: &[(&Entry, Option<Split>)], vertices: Option<&VertexTable>) -
             }
             entry.note_at(line, format!("taken as an edge, though {cause}; --header yes skips it"));
         }
+        let values = ValueColumns::of(&table)?;
         let columns = match first {
             Some((columns, width)) if table.layout.header.is_none() && table.width() == width => columns,
-            _ => EdgeColumns::of(&table, split.is_some())?,
+            _ => EdgeColumns::of(&table, split.is_some(), &values.all(), None)?,
         };
         let extras = |columns: EdgeColumns| (columns.weight.is_some(), columns.relation.is_some());
         if extras(first.get_or_insert((columns, table.width())).0) != extras(columns) {
             return Err(entry.error_at(table.first_line(), "its columns differ from those of the other parts"));
         }
-        table.read_numbers_in(&columns.ends, columns.weight.as_slice(), false)?;
+        table.read_numbers_in(
+            &columns.ends,
+            &[values.numbers(&table), Vec::from_iter(columns.weight)].concat(),
+            false,
+        )?;
         two_kinds = two_kinds.or(kinds::doubt(&table, columns.ends));
-        list.read_table(&mut table, columns)?;
-        if let Some(split) = split {
-            let count = list.edges.len();
-            list.edges.splits.get_or_insert_default().resize(count, split);
-        }
+        list.read_table(&mut table, columns, &values)?;
+        list.end_part(split);
     }
+    std::mem::take(&mut list.values).finish(&mut list.edges)?;
     let entry = files[0].0;
     if list.edges.len() == 0 && vertices.is_none() {
         return Err(entry.error("it holds no edges"));
@@ -87,6 +97,7 @@ pub fn read(files: &[(&Entry, Option<Split>)], vertices: Option<&VertexTable>) -
 #[derive(Default)]
 struct List {
     edges: Edges,
+    values: EdgeValues,
     /// The ends and lines of rows that wait to be numbered together, which is several times faster.
     pending: (IdList, Vec<u64>),
     ids: Numbering,
@@ -100,15 +111,37 @@ struct List {
 }
 
 impl List {
-    fn read_table(&mut self, table: &mut Table, columns: EdgeColumns) -> Result<()> {
+    fn read_adjacency(&mut self, entry: &Entry, hints: Hints) -> Result<()> {
+        adjacency::read(entry, hints, |row, source, neighbor| match neighbor {
+            Some(neighbor) => self.push_ends(row, [source, neighbor]),
+            None => {
+                self.flush(entry);
+                self.ids.find(source).is_none().then(|| self.vertex(source, entry, row.line));
+                Ok(())
+            }
+        })?;
+        self.flush(entry);
+        Ok(())
+    }
+
+    fn end_part(&mut self, split: Option<Split>) {
+        split
+            .into_iter()
+            .for_each(|split| self.edges.splits.get_or_insert_default().resize(self.edges.src.len(), split));
+    }
+
+    fn read_table(&mut self, table: &mut Table, columns: EdgeColumns, values: &ValueColumns) -> Result<()> {
         let (before, line) = (self.edges.len(), table.first_line());
-        let suspect = if before == 0 && table.entry.options().header.is_none() { possible_counts(table) } else { None };
+        let may_have_counts = before == 0 && table.entry.options().header.is_none() && values.all().is_empty();
+        let suspect = if may_have_counts { possible_counts(table) } else { None };
+        self.values.begin(table, values);
         let first_row = table.layout.sample[0].1.clone();
         if suspect.is_some() {
             table.next()?;
         }
         while let Some(row) = table.next()? {
             self.push(&row, columns)?;
+            self.values.push(&row, values)?;
         }
         self.flush(table.entry);
         if let Some(counts) = suspect {
@@ -141,17 +174,20 @@ impl List {
         Ok(())
     }
 
-    fn push(&mut self, row: &Row, columns: EdgeColumns) -> Result<()> {
+    fn push_ends(&mut self, row: &Row, ends: [Id; 2]) -> Result<()> {
         if self.edges.len().max(self.ids.list().len()) >= MAX_ROWS {
             return Err(row.error(format!("there are more edges or vertices than the limit of {MAX_ROWS}")));
         }
-        for column in columns.ends {
-            self.pending.0.push(row.id(column)?);
-        }
+        ends.into_iter().for_each(|end| self.pending.0.push(end));
         self.pending.1.push(row.line);
         if self.pending.1.len() == BATCH {
             self.flush(row.entry);
         }
+        Ok(())
+    }
+
+    fn push(&mut self, row: &Row, columns: EdgeColumns) -> Result<()> {
+        self.push_ends(row, [row.id(columns.ends[0])?, row.id(columns.ends[1])?])?;
         if let Some(column) = columns.weight {
             let text = row.text(column);
             let weight = if text.starts_with('{') { dictionary_weight(row, text)? } else { row.finite(column)? };

@@ -6,12 +6,6 @@ use crate::base::Result;
 use crate::data::edges::Edges;
 use crate::data::ids::IdList;
 
-/// Things that are often joined to things of another kind.
-const KINDS: &[&str] = &[
-    "user", "item", "movie", "product", "customer", "author", "paper", "book", "song", "track", "artist", "actor",
-    "student", "course", "drug", "gene", "disease", "document", "word", "tag", "business", "store", "article", "video",
-];
-
 /// What to say if the columns of `ends` share ids: an error where the file suggests that they are of two kinds, and a
 /// note where their names leave it open.
 pub fn doubt(table: &Table, ends: [usize; 2]) -> Option<Result<String>> {
@@ -19,7 +13,7 @@ pub fn doubt(table: &Table, ends: [usize; 2]) -> Option<Result<String>> {
     let is_stated = table.layout.comments.iter().any(|(_, fields)| fields.get(0).split(' ').next() == Some("bip"))
         || table.layout.counts.as_ref().is_some_and(|(_, counts)| matches!(counts[..], [a, b, _] if a != b));
     let [source, target] = ends.map(|end| table.name(end));
-    let kind = |name: Option<&str>| KINDS.iter().find(|kind| name.is_some_and(|name| names::is_end(name, kind)));
+    let kind = |name: Option<&str>| names::kind(name?);
     let shared = |rest: &str| table.entry.error(format!("the columns {} share ids, {rest}", table.shown(ends)));
     if is_stated || kind(source).zip(kind(target)).is_some_and(|(a, b)| a != b) {
         let help = "pass --bipartite yes to keep them apart, or --bipartite no";

@@ -7,6 +7,7 @@ use super::records::{BLANKS, Fields, Record, Records, Splitter, comment};
 use super::{cell, names};
 use crate::base::{Error, Result};
 use crate::data::entry::Entry;
+use crate::data::reader::Reader;
 use std::collections::{BTreeMap, HashSet};
 
 const SAMPLE_ROWS: usize = 200;
@@ -26,6 +27,12 @@ pub struct Hints {
 }
 
 impl Hints {
+    /// Those of an edge list.
+    pub fn stated(options: &Reader) -> Self {
+        let Reader { header, separator, text_ids, .. } = *options;
+        Self { header, separator, text_ids, counts: false, flags: Some("--") }
+    }
+
     /// The end of a note that names the `flag` that `acts`.
     fn or(self, flag: &str, acts: &str) -> String {
         self.flags.map(|start| format!("; {start}{flag} {acts}")).unwrap_or_default()
@@ -49,12 +56,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn of(entry: &Entry, hints: Hints) -> Result<Self> {
-        let separator = match hints.separator {
-            Some(letter) if letter.is_ascii() && letter != '"' => letter as u8,
-            Some(letter) => return Err(Error::input(format!("{letter:?} cannot separate fields"))),
-            None => find_separator(entry, hints)?,
-        };
-        let mut layout = Self { separator, ..Self::default() };
+        let mut layout = Self { separator: find_separator(entry, hints)?, ..Self::default() };
         layout.read_sample(entry, hints)?;
         layout.find_width();
         layout.skip_titles(entry, hints)?;
@@ -209,6 +211,7 @@ fn is_header(rows: &[(u64, Fields)]) -> bool {
     let is_numbered = first.len() > 2 && names::are_numbered(first.iter().skip(1));
     let has_numbers = first.iter().any(cell::looks_numeric);
     is_named(rows)
+        || (0..2).all(|column| names::kind(first.get(column)).is_some() && !recurs(first.get(column), rows))
         || (is_numbered && (first.get(0).is_empty() || names::is_known(first.get(0))))
         || first.iter().enumerate().any(|cell| heads_numbers(cell) && (!has_numbers || names::is_known(cell.1)))
 }
@@ -239,7 +242,12 @@ fn is_mostly_numeric<'a>(values: impl Iterator<Item = &'a str> + Clone) -> bool 
     numeric > 0 && numeric * 2 >= values.count()
 }
 
-fn find_separator(entry: &Entry, hints: Hints) -> Result<u8> {
+pub fn find_separator(entry: &Entry, hints: Hints) -> Result<u8> {
+    match hints.separator {
+        Some(letter) if letter.is_ascii() && letter != '"' => return Ok(letter as u8),
+        Some(letter) => return Err(Error::input(format!("{letter:?} cannot separate fields"))),
+        None => {}
+    }
     let (mut lines, mut sample, mut bytes) = (Lines::new(entry)?, Vec::new(), 0);
     let mut marked = Vec::new();
     while sample.len() < SAMPLE_ROWS && (bytes < SAMPLE_BYTES || sample.len() < 4) && lines.advance()? {

@@ -32,6 +32,12 @@ pub const SPLIT: &[&str] = &["split"];
 pub const MASKS: [&[&str]; 3] =
     [&["trainmask", "train"], &["valmask", "validmask", "val", "valid"], &["testmask", "test"]];
 
+/// Things that are often joined to things of another kind.
+const KINDS: &[&str] = &[
+    "user", "item", "movie", "product", "customer", "author", "paper", "book", "song", "track", "artist", "actor",
+    "student", "course", "drug", "gene", "disease", "document", "word", "tag", "business", "store", "article", "video",
+];
+
 /// A name in lower case, without anything but letters and digits.
 pub fn plain(name: &str) -> String {
     name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
@@ -40,6 +46,10 @@ pub fn plain(name: &str) -> String {
 /// Whether `name` is the name `end`, perhaps dressed up as in `FromNodeId` or `src_id`.
 pub fn is_end(name: &str, end: &str) -> bool {
     plain(name).strip_prefix(end).is_some_and(|rest| ["", "id", "nid", "node", "nodeid", "vertex"].contains(&rest))
+}
+
+pub fn kind(name: &str) -> Option<&'static str> {
+    KINDS.iter().copied().find(|kind| is_end(name, kind))
 }
 
 pub fn is_known(name: &str) -> bool {

@@ -29,7 +29,9 @@ pub fn read(folder: &Folder, place: &Path) -> Result<Parts> {
     }
     let vertices = vertex_counts.iter().sum();
     limits::check(vertices, MAX_ROWS, "vertices").map_err(|error| sizes.blame(error))?;
-    let edges = read_edges(folder.require(place, "edge.csv")?, &vertex_counts, &edge_counts)?;
+    let mut edges = read_edges(folder.require(place, "edge.csv")?, &vertex_counts, &edge_counts)?;
+    let features = find("edge-feat.csv").map(|entry| numbers::features(entry, Each(edges.len(), "edges")));
+    edges.features = features.transpose()?.and_then(|(values, width)| Features::new(values, width));
     let mut parts = Parts { format: "OGB", vertices, edges, ..Parts::default() };
     if let Some(entry) = find("node-feat.csv") {
         let (values, width) = numbers::features(entry, Each(vertices, "vertices"))?;
@@ -37,7 +39,10 @@ pub fn read(folder: &Folder, place: &Path) -> Result<Parts> {
     } else {
         limits::check_vertices(vertices, parts.edges.len()).map_err(|error| sizes.blame(error))?;
     }
-    parts.labels = read_labels(find("node-label.csv"), Each(vertices, "vertices"))?;
+    if let Some(entry) = find("node-label.csv") {
+        parts.labels = classes(entry, numbers::labels(entry, Each(vertices, "vertices"))?)?;
+        parts.labels.is_none().then(|| entry.note("not used, since it does not hold one class a row"));
+    }
     if parts.labels.is_some() {
         parts.masks = read_split(folder, place, vertices)?;
     }
@@ -45,12 +50,15 @@ pub fn read(folder: &Folder, place: &Path) -> Result<Parts> {
         let members = vertex_counts.iter().zip(0..).flat_map(|(&count, graph)| std::iter::repeat_n(graph, count));
         let mut set = Collection { graphs, membership: members.collect(), ..Collection::default() };
         if parts.labels.is_none() {
-            set.labels = read_labels(find("graph-label.csv"), Each(graphs, "graphs"))?;
+            if let Some(entry) = find("graph-label.csv") {
+                let (numbers, width) = numbers::labels(entry, Each(graphs, "graphs"))?;
+                set.values = Some((numbers.iter().map(|&number| number as f32).collect(), width));
+                set.labels = classes(entry, (numbers, width))?;
+            }
             set.masks = read_split(folder, place, graphs)?;
         }
         parts.collection = Some(set);
     }
-    find("edge-feat.csv").inspect(|entry| entry.note("not used"));
     folder.reading.note("OGB stores an undirected edge once; --undirected adds the reverse".into());
     Ok(parts)
 }
@@ -72,11 +80,9 @@ fn read_edges(entry: &Entry, vertex_counts: &[usize], edge_counts: &[usize]) -> 
     Ok(edges)
 }
 
-fn read_labels(entry: Option<&Entry>, each: Each) -> Result<Option<Labels>> {
-    let Some(entry) = entry else { return Ok(None) };
-    let (numbers, width) = numbers::labels(entry, each)?;
+/// The classes, if each row is one.
+fn classes(entry: &Entry, (numbers, width): (Vec<f64>, usize)) -> Result<Option<Labels>> {
     if width > 1 || numbers.iter().any(|number| number.is_finite() && number.fract() != 0.0) {
-        entry.note("not used, since it does not hold one class a row");
         return Ok(None);
     }
     Labels::stored(entry, numbers).map(Some).map_err(|error| entry.blame(error))

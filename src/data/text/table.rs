@@ -40,6 +40,11 @@ impl<'a> Table<'a> {
         Ok(Self { entry, layout, doubtful_comment: None, records, notation, points: Points::default(), text_ids })
     }
 
+    /// A table of edges, or any whose header and separator its options state as an edge list's.
+    pub fn as_stated(entry: &'a Entry) -> Result<Self> {
+        Self::new(entry, Hints::stated(entry.options()))
+    }
+
     /// A table that a format fills with numbers, `width` of them a row if it says how many.
     pub fn of_numbers(entry: &'a Entry, width: Option<usize>) -> Result<Self> {
         let mut table = Self::new(entry, Hints::default())?;
@@ -51,7 +56,7 @@ impl<'a> Table<'a> {
     }
 
     /// Settles how numbers are written, by the columns of `ids` and `values` alone.
-    pub(super) fn read_numbers_in(&mut self, ids: &[usize], values: &[usize], may_hold_vectors: bool) -> Result<()> {
+    pub fn read_numbers_in(&mut self, ids: &[usize], values: &[usize], may_hold_vectors: bool) -> Result<()> {
         if !self.notation.is_stated() {
             self.notation.decimal_comma = self.has_decimal_commas(values, may_hold_vectors)?;
             let ids = ids.iter().filter(|&&column| !self.text_ids && self.layout.is_numeric(column));
@@ -83,6 +88,20 @@ impl<'a> Table<'a> {
 
     pub fn width(&self) -> usize {
         self.layout.width
+    }
+
+    /// The first values in `column`, without the missing ones.
+    pub fn values(&self, column: usize) -> impl Iterator<Item = &str> {
+        self.layout.values(column)
+    }
+
+    pub fn is_numeric(&self, column: usize) -> bool {
+        self.layout.is_numeric(column)
+    }
+
+    /// The column that names each row's graph.
+    pub fn graph_column(&self) -> Result<Option<usize>> {
+        self.entry.options().graph_column.as_ref().map_or(Ok(None), |name| self.column(name))
     }
 
     pub fn next(&mut self) -> Result<Option<Row<'_>>> {
@@ -122,7 +141,7 @@ impl<'a> Table<'a> {
     }
 
     /// Where ids are words, one that starts with a comment's mark must not vanish.
-    pub(super) fn refuse_doubtful_comment(&self) -> Result<()> {
+    pub fn refuse_doubtful_comment(&self) -> Result<()> {
         self.doubtful_comment.map_or(Ok(()), |line| {
             Err(self
                 .entry
@@ -150,7 +169,7 @@ impl<'a> Table<'a> {
     }
 
     /// The name of `column`, if there is a header.
-    pub(super) fn name(&self, column: usize) -> Option<&str> {
+    pub fn name(&self, column: usize) -> Option<&str> {
         Some(&self.layout.header.as_ref()?[column])
     }
 
@@ -213,6 +232,11 @@ impl<'a> Table<'a> {
 }
 
 impl<'a> Row<'a> {
+    /// A row that is in no table.
+    pub(super) fn new(entry: &'a Entry, line: u64, fields: &'a Fields) -> Self {
+        Self { entry, line, fields, notation: Notation::stated(entry.options()), text_ids: entry.options().text_ids }
+    }
+
     pub fn error(&self, cause: impl Display) -> Error {
         self.entry.error_at(self.line, cause)
     }
@@ -221,8 +245,12 @@ impl<'a> Row<'a> {
         self.fields.get(column)
     }
 
-    pub(super) fn id(&self, column: usize) -> Result<Id<'a>> {
-        match self.text(column) {
+    pub fn id(&self, column: usize) -> Result<Id<'a>> {
+        self.id_in(self.text(column), column)
+    }
+
+    pub(super) fn id_in(&self, text: &'a str, column: usize) -> Result<Id<'a>> {
+        match text {
             "" => Err(self.error(format!("the id in column {} is empty", column + 1))),
             text if self.text_ids => Ok(Id::new(text)),
             text if cell::is_failed_formula(text) => {
@@ -273,7 +301,7 @@ impl<'a> Row<'a> {
         })
     }
 
-    pub(super) fn finite(&self, column: usize) -> Result<f32> {
+    pub fn finite(&self, column: usize) -> Result<f32> {
         self.narrowed(self.number(column)?, column)
     }
 

@@ -39,7 +39,10 @@ pub fn read(folder: &Folder, place: &Path, name: &str) -> Result<Parts> {
     }
     let labels = find("graph_labels").map(|entry| read_classes(entry, Each(graphs, "graphs"))).transpose()?;
     let membership = membership.into_iter().map(|graph| graph as i64 - 1).collect();
-    ["edge_attributes", "graph_attributes"].into_iter().filter_map(find).for_each(|entry| entry.note("not used"));
+    let attributes = |part, each| find(part).map(|entry| numbers::features(entry, each)).transpose();
+    let features = attributes("edge_attributes", Each(edges.len(), "edges"))?;
+    edges.features = features.and_then(|(values, width)| Features::new(values, width));
+    let values = attributes("graph_attributes", Each(graphs, "graphs"))?;
     let sum = |ends: &[u32]| ends.iter().map(|&end| u64::from(end)).sum::<u64>();
     if sum(&edges.src) != sum(&edges.dst) {
         adjacency.note("some edges lack their reverse, so it may be cut short");
@@ -51,7 +54,7 @@ pub fn read(folder: &Folder, place: &Path, name: &str) -> Result<Parts> {
         relation_names,
         ids: Ids::From(1),
         features: read_features(find("node_attributes"), find("node_labels"), vertices)?,
-        collection: Some(Collection { graphs, membership, labels, masks: None }),
+        collection: Some(Collection { graphs, ids: Ids::From(1), membership, labels, values, masks: None }),
         ..Parts::default()
     })
 }

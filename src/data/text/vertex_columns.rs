@@ -8,6 +8,7 @@ use std::collections::HashSet;
 
 pub struct VertexColumns {
     pub id: usize,
+    pub graph: Option<usize>,
     pub label: Option<usize>,
     pub features: Vec<usize>,
     /// Those of the features that hold several in a cell.
@@ -19,7 +20,8 @@ pub struct VertexColumns {
 impl VertexColumns {
     /// The user's word comes first, then the header, then what the columns hold.
     pub fn of(table: &Table) -> Result<Self> {
-        let used = table.used_columns();
+        let (mut used, graph) = (table.used_columns(), table.graph_column()?);
+        used.retain(|&column| Some(column) != graph);
         let id = table.chosen(Column::Id)?.flatten().or_else(|| table.named(names::ID));
         let id = id.or(used.first().copied()).unwrap_or(0);
         let (chosen, splits) = (table.all_chosen(Column::Feature)?, table.all_chosen(Column::Split)?);
@@ -61,7 +63,7 @@ impl VertexColumns {
             "--id-column, --feature-columns, --vector-columns, --label-column and --split-columns",
         );
         let splits = splits.into_iter().map(|column| (column, mask_of(table, column))).collect();
-        Ok(Self { id, label, features, vectors, splits })
+        Ok(Self { id, graph, label, features, vectors, splits })
     }
 
     pub fn feature_names(&self, table: &Table) -> Vec<String> {
@@ -76,7 +78,7 @@ fn has_names(table: &Table) -> bool {
 }
 
 /// The part of the split that the name of `column` stands for.
-fn mask_of(table: &Table, column: usize) -> Option<usize> {
+pub fn mask_of(table: &Table, column: usize) -> Option<usize> {
     let name = names::plain(table.name(column)?);
     names::MASKS.iter().position(|known| known.contains(&name.as_str()))
 }

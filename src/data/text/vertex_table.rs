@@ -1,6 +1,7 @@
 //! A table with a row for each vertex.
 
 use super::cell;
+use super::known::{Known, within};
 use super::layout::Hints;
 use super::table::{Row, Table};
 use super::vertex_columns::VertexColumns;
@@ -21,13 +22,15 @@ pub struct VertexTable {
     pub features: Option<Features>,
     pub labels: Option<Labels>,
     pub masks: Option<Masks>,
+    /// Each vertex's graph, if a column names it.
+    pub membership: Vec<u32>,
     /// Rows that may be a header or a total, with the error to give if no edge has their id.
     doubtful: Vec<(usize, Error)>,
     id_column: String,
 }
 
 impl VertexTable {
-    pub fn read(entry: &Entry) -> Result<Self> {
+    pub fn read(entry: &Entry, graphs: &mut Known) -> Result<Self> {
         let Reader { vertex_header: header, vertex_separator: separator, text_ids, .. } = *entry.options();
         let mut table =
             Table::new(entry, Hints { header, separator, text_ids, counts: false, flags: Some("--vertex-") })?;
@@ -40,12 +43,14 @@ impl VertexTable {
         table.read_numbers_in(&[columns.id], &Vec::from_iter(scalars.map(|(column, _)| *column)), true)?;
         let (mut ids, mut values, mut masks) = (Numbering::default(), Vec::new(), Masks::default());
         let (mut labels, mut lines, mut lengths) = (Vec::new(), Vec::new(), vec![None; is_vector.len()]);
-        let (mut width, mut last_line) = (0, 0);
+        let (mut width, mut last_line, mut membership, mut buffer) = (0, 0, Vec::new(), String::new());
         while let Some(row) = table.next()? {
             if ids.list().len() == MAX_ROWS {
                 return Err(row.error(format!("there are more vertices than the limit of {MAX_ROWS}")));
             }
-            if !ids.insert(row.id(columns.id)?).1 {
+            let graph = columns.graph.map(|column| row.id(column)).transpose()?;
+            membership.extend(graph.map(|graph| graphs.number(graph, &row)).transpose()?);
+            if !ids.insert(within(graph, row.id(columns.id)?, &mut buffer)).1 {
                 let cause = format!("the id {} has a row already", cell::shown(row.text(columns.id)));
                 let help =
                     "remove one, name the column of ids with --id-column, or skip a header with --vertex-header yes";
@@ -69,7 +74,7 @@ impl VertexTable {
                 labels.push(row.text(column).to_owned());
                 lines.push(row.line);
             }
-            masks.iter_mut().zip(splits(&row, &columns)?).for_each(|(mask, is_member)| mask.push(is_member));
+            masks.iter_mut().zip(splits(&row, &columns.splits)?).for_each(|(mask, is_member)| mask.push(is_member));
         }
         if !table.layout.is_numeric(columns.id) {
             table.refuse_doubtful_comment()?;
@@ -94,6 +99,7 @@ impl VertexTable {
             features: Features::new(values, width).map(|features| features.named(columns.feature_names(&table))),
             labels: labels.transpose()?,
             masks: masks.iter().any(|mask| mask.contains(&true)).then_some(masks),
+            membership,
             doubtful: doubtful.collect(),
             id_column: table.shown([columns.id]),
         })
@@ -114,10 +120,10 @@ impl VertexTable {
     }
 }
 
-/// Whether the vertex is in each part of the split.
-fn splits(row: &Row, columns: &VertexColumns) -> Result<[bool; 3]> {
+/// Whether the row is in each part of the split.
+pub fn splits(row: &Row, columns: &[(usize, Option<usize>)]) -> Result<[bool; 3]> {
     let mut member = [false; 3];
-    for &(column, mask) in columns.splits.iter().filter(|(column, _)| !cell::is_missing(row.text(*column))) {
+    for &(column, mask) in columns.iter().filter(|(column, _)| !cell::is_missing(row.text(*column))) {
         let text = row.text(column);
         let wrong = |cause| row.error(cause).help("--split-columns names the columns of the split, or none");
         match (mask, text.to_lowercase().as_str()) {

@@ -1,7 +1,14 @@
-//! What a training run is fed: the whole graph at every step, or sampled batches.
+//! What a vertex classifier is fed: the whole graph at every step, or sampled batches.
 
-use super::model::{Kind, Model};
-use super::target::kind_of;
+use super::model::{Model, first_input, labels, warn_of_overflow};
+use super::serve::check_data;
+use crate::cli::architecture::Kind;
+use crate::cli::figures::{Figure, Figures, argmax};
+use crate::cli::job::{Batch, Batches, Feed, Job, Setup};
+use crate::cli::metadata::{self, Digest};
+use crate::cli::report::Outcome;
+use crate::cli::target::kind_of;
+use serde_json::json;
 use std::ops::Range;
 use sunstar::data::{Dataset, Split};
 use sunstar::{DType, Device, Graph, Inputs, Plan, Program, Result, Sample, Sampler, State, Tensor};
@@ -10,55 +17,75 @@ use sunstar::{DType, Device, Graph, Inputs, Plan, Program, Result, Sample, Sampl
 const EVALUATED_AT_ONCE: usize = 8192;
 const EVALUATED_EDGES: usize = 1 << 18;
 
-pub trait Feed {
-    fn steps_per_epoch(&self) -> u64;
-
-    /// The inputs of these steps, made ready for `plan`.
-    fn batches(&self, plan: &Plan, seed: u64, steps: Range<u64>) -> Result<Box<dyn Iterator<Item = Result<Batch>>>>;
-
-    /// The accuracy on the validation and the test vertices.
-    fn accuracy(&self, state: &State) -> Result<[f64; 2]>;
-}
-
-pub struct Batch {
-    pub inputs: Inputs,
-    /// Its share of the epoch's training vertices.
-    pub share: f64,
-}
-
-pub struct Whole {
-    pub program: Program,
-    pub inputs: Inputs,
-    pub device: Device,
-}
-
-/// The features as `dtype`. On the CPU, `f32` features are not copied.
-pub fn features(features: &sunstar::data::Features, dtype: DType, device: &Device) -> Result<Tensor> {
-    let stored = Tensor::from_owner(&Device::cpu(), [features.rows(), features.width()], features.clone())?;
-    warn_of_overflow(features, dtype);
-    stored.cast(dtype)?.to(device)
-}
-
-fn warn_of_overflow(features: &sunstar::data::Features, dtype: DType) {
-    if dtype == DType::F16
-        && let Some(at) = features.as_slice().iter().position(|x| x.abs() >= 65520.0)
-    {
-        super::report::tell(format_args!(
-            "warning: a feature of vertex {} is too large for f16; try bf16",
-            at / features.width()
-        ));
+pub fn job(setup: &Setup) -> Outcome<Job> {
+    let Setup { data, device, .. } = *setup;
+    labels(data)?;
+    setup
+        .earlier
+        .filter(|file| data.features().is_some() || file.notes.contains_key(metadata::IDS))
+        .map_or(Ok(()), |file| check_data(file, data))?;
+    let mut notes = match data.features() {
+        Some(x) => metadata::of([
+            (metadata::FEATURES, x.width().to_string()),
+            (metadata::COLUMNS, json!(x.columns()).to_string()),
+        ]),
+        None => {
+            crate::cli::report::tell("note: the vertices have no features, so each gets a learned embedding");
+            metadata::of([(metadata::IDS, metadata::ids_digest(data, 0..data.vertex_count()))])
+        }
+    };
+    notes.insert(metadata::CLASSES.into(), json!(data.class_names()).to_string());
+    let (model, has_split) = (
+        Model::new(setup.architecture, data, setup.dtype),
+        [Split::Valid, Split::Test].map(|split| data.mask(split).contains(&true)),
+    );
+    if setup.batching.fanouts.is_empty() {
+        let program = model.on_graph(Some(setup.learning))?;
+        return Ok(Job { feed: Box::new(Whole::new(&program, data, model.dtype, device)?), program, has_split, notes });
     }
+    Ok(Job {
+        feed: Box::new(Sampled::new(&model, setup)?),
+        program: model.on_blocks(setup.learning)?,
+        has_split,
+        notes,
+    })
+}
+
+/// A wrapping sum over vertices, of each one's id, in-degree, label and split, and a training vertex's features.
+fn fingerprint(data: &Dataset) -> u64 {
+    let (y, mut degrees) = (data.labels().unwrap_or_default(), vec![0u32; data.vertex_count()]);
+    data.graph().edges().for_each(|(_, destination)| degrees[destination] += 1);
+    let of_vertex = |vertex: usize| {
+        let splits = [Split::Train, Split::Valid, Split::Test].map(|split| u8::from(data.mask(split)[vertex]));
+        let row = data
+            .features()
+            .map_or(&[][..], |x| &x.as_slice()[vertex * x.width()..][..x.width() * usize::from(splits[0])]);
+        let digest = Digest::default().and(&[degrees[vertex]]).and(&[y[vertex]]).and(&splits).and(row);
+        digest.and(data.id(vertex).unwrap_or_default().as_bytes()).finish()
+    };
+    (0..y.len()).map(of_vertex).fold(0, u64::wrapping_add)
+}
+
+fn accuracies(shares: [f64; 2]) -> [Figures; 2] {
+    shares.map(|share| vec![Figure::new("accuracy", share)])
+}
+
+struct Whole {
+    program: Program,
+    inputs: Inputs,
+    device: Device,
+    data: Dataset,
 }
 
 impl Whole {
-    pub fn new(program: &Program, data: &Dataset, dtype: DType, device: &Device) -> Result<Self> {
-        let (x, y) = data.check_trainable()?;
-        let mut inputs = Inputs::new().graph("graph", data.graph()).tensor("x", &features(x, dtype, device)?);
+    fn new(program: &Program, data: &Dataset, dtype: DType, device: &Device) -> Result<Self> {
+        let y = labels(data)?;
+        let mut inputs = Inputs::new().graph("graph", data.graph()).tensor("x", &first_input(data, dtype, device)?);
         inputs = inputs.tensor("y", &Tensor::new(device, [y.len()], y)?);
         for (name, split) in [("train", Split::Train), ("val", Split::Valid), ("test", Split::Test)] {
             inputs = inputs.tensor(name, &Tensor::new(device, [y.len()], data.mask(split))?);
         }
-        Ok(Self { program: program.clone(), inputs, device: device.clone() })
+        Ok(Self { program: program.clone(), inputs, device: device.clone(), data: data.clone() })
     }
 }
 
@@ -67,21 +94,25 @@ impl Feed for Whole {
         1
     }
 
-    fn batches(&self, plan: &Plan, _: u64, steps: Range<u64>) -> Result<Box<dyn Iterator<Item = Result<Batch>>>> {
+    fn batches(&self, plan: &Plan, _: u64, steps: Range<u64>) -> Result<Batches> {
         let inputs = self.inputs.clone();
         plan.prepare(&self.device, &inputs)?;
         Ok(Box::new(steps.map(move |_| Ok(Batch { inputs: inputs.clone(), share: 1.0 }))))
     }
 
-    fn accuracy(&self, state: &State) -> Result<[f64; 2]> {
+    fn figures(&self, state: &State, _: bool) -> Result<[Figures; 2]> {
         let [val, test] = self.program.run(state, &self.inputs, ["val", "test"])?;
-        Ok([val.scalar()?, test.scalar()?])
+        Ok(accuracies([val.scalar()?, test.scalar()?]))
+    }
+
+    fn fingerprint(&self) -> u64 {
+        fingerprint(&self.data)
     }
 }
 
 /// Sampled batches. The features stay on the host, where they may be a mapped file, unless a GPU has room to spare.
 #[derive(Clone)]
-pub struct Sampled {
+struct Sampled {
     data: Dataset,
     graph: Graph,
     degrees: std::sync::Arc<[u32]>,
@@ -106,16 +137,10 @@ fn resident(x: &sunstar::data::Features, dtype: DType, device: &Device) -> Resul
 }
 
 impl Sampled {
-    pub fn new(
-        model: &Model,
-        data: &Dataset,
-        device: &Device,
-        fanouts: Vec<usize>,
-        batch_size: usize,
-        threads: Option<usize>,
-    ) -> Result<Self> {
-        let ((x, y), host, is_gcn) = (data.check_trainable()?, Device::cpu(), model.architecture.model == Kind::Gcn);
-        warn_of_overflow(x, model.dtype);
+    fn new(model: &Model, setup: &Setup) -> Result<Self> {
+        let (&Setup { data, device, threads, .. }, fanouts) = (setup, setup.batching.fanouts.clone());
+        let (y, host, is_gcn) = (labels(data)?, Device::cpu(), model.architecture.model() == Kind::Gcn);
+        warn_of_overflow(data, model.dtype);
         let graph = if is_gcn { data.graph().with_self_loops()? } else { data.graph().clone() };
         let mut degrees = vec![0; graph.destination_count()];
         graph.edges().for_each(|(_, destination)| degrees[destination] += 1);
@@ -124,15 +149,15 @@ impl Sampled {
             graph,
             degrees: degrees.into(),
             is_gcn,
-            x: features(x, DType::F32, &host)?,
-            resident: resident(x, model.dtype, device)?,
+            x: first_input(data, DType::F32, &host)?,
+            resident: data.features().map_or(Ok(None), |x| resident(x, model.dtype, device))?,
             y: Tensor::new(&host, [y.len()], y)?,
             dtype: model.dtype,
             device: device.clone(),
             layers: (0..fanouts.len()).map(|layer| model.one_layer(layer)).collect::<Result<_>>()?,
             fanouts,
             threads,
-            batch_size,
+            batch_size: setup.batching.size,
         })
     }
 
@@ -145,7 +170,10 @@ impl Sampled {
     }
 
     fn inputs(&self, sample: &Sample, x: &Tensor) -> Result<Inputs> {
-        let rows = |rows: Tensor| rows.cast(self.dtype)?.to(&self.device);
+        let rows = |rows: Tensor| {
+            if self.data.features().is_none() && rows.shape().len() == 1 { rows } else { rows.cast(self.dtype)? }
+                .to(&self.device)
+        };
         let mut inputs = Inputs::new().tensor("x", &rows(x.take_rows(&sample.vertices)?)?);
         for (number, block) in sample.blocks.iter().enumerate() {
             inputs = inputs.graph(&format!("block{number}"), block);
@@ -191,7 +219,7 @@ impl Feed for Sampled {
         self.vertices_in(Split::Train).len().div_ceil(self.batch_size) as u64
     }
 
-    fn batches(&self, plan: &Plan, seed: u64, steps: Range<u64>) -> Result<Box<dyn Iterator<Item = Result<Batch>>>> {
+    fn batches(&self, plan: &Plan, seed: u64, steps: Range<u64>) -> Result<Batches> {
         let (this, plan, train) = (self.clone(), plan.clone(), self.vertices_in(Split::Train));
         let total = train.len() as f64;
         let prepare = move |targets: &[usize], sample: Sample| {
@@ -203,7 +231,7 @@ impl Feed for Sampled {
         Ok(Box::new(self.sampler(&self.fanouts).loader(&train, self.batch_size, seed, steps, prepare)?))
     }
 
-    fn accuracy(&self, state: &State) -> Result<[f64; 2]> {
+    fn figures(&self, state: &State, _: bool) -> Result<[Figures; 2]> {
         let logits = self.layers.iter().try_fold(self.x.clone(), |h, layer| self.evaluate(layer, state, &h))?;
         let labels = self.y.to_vec::<usize>()?;
         let accuracy = |split| {
@@ -218,11 +246,10 @@ impl Feed for Sampled {
             }
             Ok(right as f64 / vertices.len().max(1) as f64)
         };
-        Ok([accuracy(Split::Valid)?, accuracy(Split::Test)?])
+        Ok(accuracies([accuracy(Split::Valid)?, accuracy(Split::Test)?]))
     }
-}
 
-/// The place of the first maximum.
-pub fn argmax(row: &[f32]) -> usize {
-    (0..row.len()).fold(0, |best, at| if row[at] > row[best] { at } else { best })
+    fn fingerprint(&self) -> u64 {
+        fingerprint(&self.data)
+    }
 }
