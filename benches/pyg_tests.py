@@ -4,10 +4,8 @@ PYTHONPATH=benches pytest -p pyg_tests PYG_CHECKOUT/test/nn/conv
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
-import pytest
 import sunstar
 import torch
 from torch import Tensor
@@ -19,8 +17,7 @@ SCATTERS = ("scatter_add", "scatter_reduce", "index_add", "index_reduce", "scatt
 scattered: dict[str, list[bool]] = defaultdict(list)
 
 
-@pytest.fixture(autouse=True)
-def accelerated(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
+def pytest_sessionstart() -> None:
     call = torch.nn.Module.__call__
 
     def watched(layer: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
@@ -36,8 +33,7 @@ def accelerated(monkeypatch: pytest.MonkeyPatch) -> Iterator[None]:
         scattered[type(layer).__name__].append(any(len(shape) > 1 for shape in shapes))
         return result
 
-    monkeypatch.setattr(MessagePassing, "__call__", watched)
-    yield
+    MessagePassing.__call__ = watched
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:

@@ -21,7 +21,17 @@ pub(crate) struct IndexMap {
     columns: Memo<Self, Indices>,
     compositions: Memo<Self, Self>,
     pairs: Memo<Self, Pairs>,
-    pub(super) used: Lock<Option<Arc<super::used::Used>>>,
+    pub(super) used: Lock<Option<Arc<Used>>>,
+}
+
+/// The distinct targets of several lists, which name rows of one table.
+pub(crate) struct Used {
+    /// The ids of the lists that it was made from.
+    pub(super) lists: Vec<u64>,
+    /// In rising order.
+    pub rows: Vec<usize>,
+    /// For each list, the place among those of the row that each entry names.
+    pub places: Vec<Arc<IndexMap>>,
 }
 
 /// The distinct pairs of targets that two maps give a row, ordered by the second and then the first.

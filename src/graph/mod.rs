@@ -34,10 +34,9 @@ pub use targets::Targets;
 
 pub(crate) use binding::Binding;
 pub(crate) use halo::{Halo, Transfer};
-pub(crate) use index_map::IndexMap;
+pub(crate) use index_map::{IndexMap, Used};
 pub(crate) use indices::{Indices, NONE};
 pub(crate) use tour::Tour;
-pub(crate) use used::Used;
 pub(crate) use waves::{Reversed, Wave, WaveStyle, Waves};
 pub(crate) use work::{WorkList, WorkOrder, WorkStyle};
 
@@ -73,8 +72,8 @@ struct Ends {
     loops: Once<Vec<u32>>,
     /// Set if this is one rank's part of a larger graph.
     share: Once<Share>,
-    /// For each size of cache that has been asked for.
-    tours: Lock<Vec<(usize, Option<Arc<Tour>>)>>,
+    /// The order of the tour, for each size of cache that has been asked for.
+    tours: Lock<Vec<(usize, Option<Arc<IndexMap>>)>>,
     identity: Once<Arc<IndexMap>>,
     /// The destinations, by their sources and then in rising order.
     successors: Once<Vec<u32>>,

@@ -24,12 +24,11 @@ impl Graph {
     /// For a cache of so many rows, unless the vertices' own order is about as good.
     pub(crate) fn tour(&self, cached: usize) -> Option<Arc<Tour>> {
         let mut tours = self.0.tours.lock();
-        if let Some((_, known)) = tours.iter().find(|(known, _)| *known == cached) {
-            return known.clone();
-        }
-        let tour = order(self, cached).map(|order| Arc::new(Tour { places: order.inverse().clone(), order }));
-        tours.push((cached, tour.clone()));
-        tour
+        let known = tours.iter().position(|(known, _)| *known == cached).unwrap_or_else(|| {
+            tours.push((cached, order(self, cached)));
+            tours.len() - 1
+        });
+        tours[known].1.clone().map(|order| Arc::new(Tour { places: order.inverse().clone(), order }))
     }
 
     /// From each destination to itself.

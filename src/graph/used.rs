@@ -1,16 +1,7 @@
-//! The rows of a large table that one call's ids name.
+//! Finds the rows of a large table that one call's ids name.
 
-use super::IndexMap;
+use super::index_map::{IndexMap, Used};
 use std::sync::Arc;
-
-pub(crate) struct Used {
-    /// The ids of the lists that it was made from.
-    lists: Vec<u64>,
-    /// In rising order.
-    pub rows: Vec<usize>,
-    /// For each list, the place among those of the row that each entry names.
-    pub places: Vec<Arc<IndexMap>>,
-}
 
 impl Used {
     /// In a time that follows the lists, and not the table. The first list remembers it, for a call that was prepared.

@@ -120,6 +120,7 @@ impl EdgeValues {
             self.labels.resize(count, None);
             let classes = self.labels.iter().map(|&label| distinct.get(label? as usize));
             edges.labels = Some(Labels::new(classes, distinct.names.clone())).filter(|all| all.known.contains(&true));
+            edges.labels.is_none().then(|| entry.note("its column of labels has none"));
         }
         if !self.splits.is_empty() {
             self.splits.resize(count, Split::Train);

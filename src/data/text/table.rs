@@ -207,6 +207,7 @@ impl<'a> Table<'a> {
             return Ok(found);
         }
         let help = match header {
+            [] if self.width() == 0 => "it is empty".into(),
             [] => format!("it has no header, so give a number from 1 to {}", self.width()),
             _ => nearest(name, header.iter().map(String::as_str)),
         };
