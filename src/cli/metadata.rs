@@ -28,7 +28,7 @@ pub const FEATURES: &str = "features";
 pub const COLUMNS: &str = "columns";
 pub const CLASSES: &str = "classes";
 pub const DATA: &str = "data";
-/// For a vertex classifier with embeddings, an [`ids_digest`].
+/// For a vertex classifier with embeddings, their vocabulary in JSON.
 pub const IDS: &str = "ids";
 /// For a model of links or of whole graphs, all that it knows of its data, in JSON.
 const SCHEMA: &str = "schema";
@@ -192,12 +192,4 @@ impl Digest {
     pub fn finish(self) -> u64 {
         bytemuck::pod_read_unaligned(&self.0.finalize()[..8])
     }
-}
-
-/// Tells whether some vertices have the same ids, in the same order.
-pub fn ids_digest(data: &Dataset, vertices: std::ops::Range<usize>) -> String {
-    let digest = vertices
-        .filter_map(|vertex| data.id(vertex))
-        .fold(Digest::default(), |digest, id| digest.and(id.as_bytes()).and(&[0u8]));
-    format!("{:016x}", digest.finish())
 }

@@ -31,6 +31,7 @@ mod target;
 mod tasks;
 mod train;
 mod vertices;
+mod vocabulary;
 
 use clap::{Parser, Subcommand};
 use std::io;

@@ -198,7 +198,7 @@ impl Dataset {
         limits::check(parts.edges.len(), MAX_ROWS, "edges")?;
         // Without any class, not even the 0 of an unlabelled row would be in range.
         let sets = parts.collection.iter_mut().map(|set| &mut set.labels);
-        for labels in sets.chain([&mut parts.labels]) {
+        for labels in sets.chain([&mut parts.labels, &mut parts.edges.labels]) {
             labels.take_if(|labels| !labels.known.contains(&true));
             parts.notes.extend(labels.as_ref().and_then(|labels| spelt_alike("classes", &labels.names)));
         }

@@ -73,10 +73,11 @@ pub struct Reader {
     pub(super) text_ids: bool,
     pub(super) adjacency: bool,
     pub(super) day_first: Option<bool>,
-    /// What only a description can say of a table: which column names each row's graph, and whether any cell of edge
-    /// features may hold several.
+    /// What only a description can say of a table: which column names each row's graph, whether any cell of edge
+    /// features may hold several, and whether the rows are whole graphs.
     pub(super) graph_column: Option<String>,
     pub(super) has_vector_cells: bool,
+    pub(super) are_graphs: bool,
     pub(super) columns: Vec<(Column, String)>,
     pub(super) progress: Option<Progress>,
 }

@@ -163,7 +163,7 @@ impl HeteroSampler {
             for (target, (&u, &v)) in targets.vertices.iter().zip(destinations).enumerate() {
                 src.push(place(from, u, target)?);
                 dst.push(place(to, v, target)?);
-                if targets.times.is_none() || times.is_none() {
+                if !targets.are_visible && (targets.times.is_none() || times.is_none()) {
                     for (u, v) in [(u as u32, v as u32)].into_iter().chain((from == to).then_some((v as u32, u as u32)))
                     {
                         hidden.extend([(at, u, v)].into_iter().chain(reverse.map(|back| (back, v, u))));
@@ -172,11 +172,7 @@ impl HeteroSampler {
             }
             for target in (0..count).flat_map(|target| std::iter::repeat_n(target, targets.negatives)) {
                 src.push(src[target]);
-                dst.push(place(
-                    to,
-                    targets.negative(targets.vertices[target], graph.sets[to].1, &mut stream)?,
-                    target,
-                )?);
+                dst.push(place(to, targets.negative(targets.vertices[target], graph.sets[to].1, &mut stream), target)?);
             }
             links = Some(Graph::from_checked(sets[from].vertices.len(), sets[to].vertices.len(), src, dst));
         } else if targets.negatives > 0 {

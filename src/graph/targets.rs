@@ -2,7 +2,6 @@
 
 use super::Graph;
 use crate::base::hash::Stream;
-use crate::base::{Error, Result};
 
 /// The draws for a filtered negative, before all destinations are looked through.
 const TRIES: usize = 32;
@@ -18,13 +17,22 @@ pub struct Targets {
     pub(super) destinations: Option<Vec<usize>>,
     pub(super) times: Option<Vec<i64>>,
     pub(super) negatives: usize,
+    pub(super) are_visible: bool,
     known: Option<Graph>,
 }
 
 impl Targets {
     /// These vertices of a set.
     pub fn vertices(set: &str, vertices: &[usize]) -> Self {
-        Self { name: set.into(), vertices: vertices.into(), destinations: None, times: None, negatives: 0, known: None }
+        Self {
+            name: set.into(),
+            vertices: vertices.into(),
+            destinations: None,
+            times: None,
+            negatives: 0,
+            are_visible: false,
+            known: None,
+        }
     }
 
     /// These links of a relation, which its graph need not have. The sample leaves them out, and their reverses: those
@@ -40,27 +48,30 @@ impl Targets {
         Self { times: Some(times.into()), ..self }
     }
 
+    /// Lets the sample have the links themselves, as when they are known to be there and only their classes are wanted.
+    pub fn visible(self) -> Self {
+        Self { are_visible: true, ..self }
+    }
+
     /// Adds so many links for each, from the same source to a destination that is drawn evenly.
     pub fn negatives(self, each: usize) -> Self {
         Self { negatives: each, ..self }
     }
 
-    /// Draws no negative that is an edge of `known`.
+    /// Draws no negative that is an edge of `known`, unless its source is linked to all destinations.
     pub fn filtered(self, known: &Graph) -> Self {
         Self { known: Some(known.clone()), ..self }
     }
 
     /// A destination below `bound` for a negative from `source`.
-    pub(super) fn negative(&self, source: usize, bound: usize, stream: &mut Stream) -> Result<usize> {
+    pub(super) fn negative(&self, source: usize, bound: usize, stream: &mut Stream) -> usize {
         let is_new =
             |&destination: &usize| !self.known.as_ref().is_some_and(|known| known.has_edge(source, destination));
         if let Some(found) = (0..TRIES).map(|_| stream.below(bound)).find(is_new) {
-            return Ok(found);
+            return found;
         }
         let left: Vec<usize> = (0..bound).filter(is_new).collect();
-        left.get(stream.below(left.len())).copied().ok_or_else(|| {
-            Error::input(format!("vertex {source} is linked to all {bound} destinations, so it has no negative"))
-        })
+        if left.is_empty() { stream.below(bound) } else { left[stream.below(left.len())] }
     }
 }
 

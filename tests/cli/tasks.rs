@@ -90,6 +90,8 @@ fn a_signal_in_the_past_is_found_and_one_in_the_future_is_not() {
     );
     assert!(answers.iter().zip(&given).filter(|(answer, row)| answer[2] == row[4]).count() > 1800);
     failed(&folder.run("infer --data shop.yaml --weights weights --out pays.csv"), 1, "would replace an input");
+    folder.write("shop.yaml", folder.text("shop.yaml").replace("time-column: when,", ""));
+    failed(&folder.run("infer --data shop.yaml --weights weights --out answers.csv"), 1, "the times of \"pays\"");
 }
 
 #[test]
@@ -115,11 +117,45 @@ fn each_model_recommends_a_circles_own_items_under_their_ids() {
         }
     }
     failed(&folder.run(&format!("infer {data} --weights weights --for u999 --out best.csv")), 1, "the id \"u999\"");
-    folder.write("likes.csv", folder.text("likes.csv") + "new,=i1\n");
-    failed(
-        &folder.run(&format!("infer {data} --weights weights --out best.csv")),
-        1,
-        "embeddings for 120 of \"source\"",
+}
+
+#[test]
+fn later_data_may_have_its_ids_in_another_order_and_for_a_sampled_model_new_ones() {
+    let folder = tastes();
+    let backwards =
+        String::from_iter(folder.text("likes.csv").split_inclusive('\n').skip(1).collect::<Vec<_>>().into_iter().rev());
+    folder.write("backwards.csv", format!("user,item\n{backwards}"));
+    folder.write("newer.csv", format!("user,item\nnew,=i11\nnew,=i12\nnew,=i13\n{backwards}"));
+    let line = |data: &str, user: &str| {
+        format!("infer --data {data}.csv --bipartite yes --weights weights --for {user} --top 3 --out best.csv")
+    };
+    let best = |data: &str, user: &str| {
+        folder.stdout(&line(data, user));
+        Vec::from_iter(folder.rows("best.csv")[1..].iter().map(|row| row[3].clone()))
+    };
+    for model in ["lightgcn", "sage --fanout -1,-1 --epochs 25 --lr 0.02"] {
+        folder.stdout(&format!("train --data likes.csv --bipartite yes --hidden 8 --save weights --model {model}"));
+        assert_eq!(best("backwards", "u5,u2"), best("likes", "u5,u2"), "{model}");
+        if model == "lightgcn" {
+            failed(&folder.run(&line("newer", "u5")), 1, "no embedding for the id \"new\"");
+        }
+    }
+    assert!(best("newer", "new").iter().all(|item| item.starts_with("'=i1") && item.len() == 5));
+}
+
+/// A user's class shows only in the amounts of all its payments, and its links have no times.
+#[test]
+fn links_are_served_as_they_were_evaluated() {
+    let (folder, mut text) = (Folder::new(), "user,item,amount,kind\n".to_string());
+    for (user, at) in (0..200).flat_map(|user| (0..4).map(move |at| (user, at))) {
+        writeln!(text, "u{user},i{at},{},k{}", if at == 0 { 1 + user % 2 * 50 } else { 1 }, user % 2).unwrap();
+    }
+    folder.write("pays.csv", text);
+    let data = "--data pays.csv --bipartite yes --edge-feature-columns amount --edge-label-column kind";
+    assert_eq!(folder.figure(&format!("train {data} --hidden 8 --epochs 40 --save weights"), "test_accuracy"), 1.0);
+    folder.stdout(&format!("infer {data} --weights weights --out found.csv"));
+    assert!(
+        folder.rows("found.csv").iter().zip(folder.rows("pays.csv")).skip(1).all(|(found, row)| found[2] == row[3])
     );
 }
 
@@ -134,7 +170,7 @@ fn a_link_that_is_stored_both_ways_does_not_give_itself_away() {
     );
     folder.write(
         "back.csv",
-        "source,target\n".to_string() + &String::from_iter(pairs.iter().map(|(u, v)| format!("{v},{u}\n"))),
+        "source,target\n".to_string() + &String::from_iter(pairs[9..].iter().map(|(u, v)| format!("{v},{u}\n"))),
     );
     let edges = "there: {file: there.csv, from: a, to: b}, back: {file: back.csv, from: b, to: a}";
     folder.write("both.yaml", format!("vertices: {{a: , b: }}\nedges: {{{edges}}}"));
@@ -174,10 +210,11 @@ fn vertices_without_features_get_embeddings() {
         folder.stdout(&format!("infer {data} --weights weights --out found.csv"));
         assert_eq!(folder.rows("found.csv")[8][..2], ["u7", "c3"]);
     }
+    folder.write("likes.csv", folder.text("likes.csv") + "new,=i1\n");
     failed(
         &folder.run("infer --data likes.csv --weights weights --out found.csv"),
         1,
-        "the same ids in the same order",
+        "no embedding for the id \"new\"",
     );
 }
 

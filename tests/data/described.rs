@@ -52,12 +52,28 @@ fn tables_are_joined_by_their_ids_however_they_were_saved() {
 }
 
 #[test]
+fn a_graphs_numbers_may_be_missing_and_one_graph_keeps_its_id() {
+    let scratch = Scratch::new();
+    scratch.write("bonds.tsv", "molecule\tsource\ttarget\naspirin\t1\t2\n");
+    scratch.write("all.csv", "id,a,b\naspirin,-1.5,NA\n");
+    for (keys, expected) in
+        [("label-column: a", "[-1.5]"), ("value-columns: [b, 2]", "[NaN, -1.5]"), ("value-columns: a", "[-1.5]")]
+    {
+        let edges = "{bond: {file: bonds.tsv, separator: tab, graph-column: molecule}}";
+        let text = format!("vertices: {{atom: }}\nedges: {edges}\ngraphs: {{file: all.csv, {keys}}}");
+        let data = Dataset::open(scratch.write("set.yaml", text)).unwrap();
+        assert_eq!([format!("{:?}", data.graph_values().unwrap()), data.graph_id(0).unwrap()], [expected, "aspirin"]);
+    }
+}
+
+#[test]
 fn faults_are_refused_by_file_line_and_cause() {
     for (file, (old, new), expected) in [
         ("pays.csv", ("hat,1", "hat,4"), "pays.csv, line 3: the id \"4\" is not in...users.csv"),
         ("pays.csv", ("1970-01-03", "1970-02-30"), "pays.csv, line 4: \"1970-02-30\" in column 3 is not a time"),
         ("pays.csv", ("1970-01-03", ""), "pays.csv, line 4: \"\" in column 3 is not a time"),
         ("pays.csv", ("1970-01-03", "17"), "line 4...cannot be compared"),
+        ("pays.csv", (PAYS, ""), "pays.csv: it holds no edges"),
         ("pays.csv", ("2.5", "much"), "pays.csv, line 2: \"much\" in column 4 is not a number"),
         ("shop.yaml", ("knows.csv", "gone.csv"), "shop.yaml, line 6: cannot read...gone.csv"),
         ("shop.yaml", ("to: item", "to: itme"), "shop.yaml, line 5: there is no \"itme\"...\"item\""),
@@ -150,7 +166,14 @@ fn real_dgl_folder_is_refused_as_dgl_refuses_it_and_read_once_mended() {
 
 #[test]
 fn adjacency_lists_are_read_in_their_usual_forms() {
-    for text in ["# nx\n1 2 3\n2 3\n9\n", "1: 2 3\r\n2: 3\r\n9:\r\n", "1,2,3\n2,3,\n9,,\n", "1: 2, 3\n2: 3\n9:\n"] {
+    for text in [
+        "# nx\n1 2 3\n2 3\n9\n",
+        "1: 2 3\r\n2: 3\r\n9:\r\n",
+        "1,2,3\n2,3,\n9,,\n",
+        "1: 2, 3\n2: 3\n9:\n",
+        "1:2,3\n2:3\n9:\n",
+        "1: [2, 3]\n2: [3]\n9: []\n",
+    ] {
         let data = read(&Reader::new().adjacency(true), text).unwrap();
         assert_eq!((described(&data).as_str(), ids(&data).join(" ").as_str()), ("1>2 1>3 2>3", "1 2 3 9"), "{text:?}");
     }

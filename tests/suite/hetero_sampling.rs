@@ -114,6 +114,15 @@ fn target_links_and_their_reverses_are_left_out_and_negatives_are_no_links() -> 
 }
 
 #[test]
+fn visible_links_stay_and_a_source_with_every_link_still_has_negatives() -> Result<()> {
+    let full = Graph::bipartite(1, 3, (0..3).map(|item| (0, item)))?;
+    let sampler = HeteroSampler::new(&HeteroGraph::new().relation("user", "buys", "item", &full)?, [9]);
+    let sample = sampler.sample(&Targets::links("buys", full.edges()).visible().negatives(2).filtered(&full), 0)?;
+    assert_eq!((sample.edge_ids(0, "buys")?, sample.links().unwrap().edge_count()), (&[0, 1, 2][..], 9));
+    Ok(())
+}
+
+#[test]
 fn a_target_sees_all_of_its_past_and_nothing_else() -> Result<()> {
     let graph = shop(true)?;
     let targets = Targets::links("buys", graph.graph("buys")?.edges().take(20))
@@ -205,14 +214,13 @@ fn a_loader_of_links_goes_on_from_any_batch() -> Result<()> {
 
 #[test]
 fn misuse_is_refused_with_its_cause() -> Result<()> {
-    let (graph, full) = (shop(false)?, Graph::bipartite(USERS, ITEMS, (0..ITEMS).map(|item| (0, item)))?);
+    let graph = shop(false)?;
     let sample = |targets: Targets| HeteroSampler::new(&graph, [1]).sample(&targets, 0).map(drop);
     for (outcome, cause) in [
         (sample(Targets::vertices("usr", &[0])), "\"user\""),
         (sample(Targets::links("buys", [(0, ITEMS)])), "there are 25 of \"item\""),
         (sample(Targets::vertices("user", &[0]).at(&[1, 2])), "2 times for 1 targets"),
         (sample(Targets::vertices("user", &[0]).negatives(1)), "only links have negatives"),
-        (sample(Targets::links("buys", [(0, 0)]).negatives(1).filtered(&full)), "it has no negative"),
         (graph.clone().weights("buys", &[-1.0]).map(drop), "weighs -1"),
         (graph.clone().times("buys", &[1]).map(drop), "1 times for the 300 edges"),
         (graph.clone().relation("user", "sells", "item", &Graph::new(3, [])?).map(drop), "there are 40 elsewhere"),

@@ -28,7 +28,11 @@ pub fn job(setup: &Setup) -> Outcome<Job> {
     let (data, mut schema) = (setup.data, Schema::new(setup.architecture, setup.data)?);
     if let Some(file) = setup.earlier.filter(|file| file.has_schema()) {
         // The first layer goes on reading features as it did.
-        schema = Schema { head: schema.head, ..file.schema(|schema: &Schema| schema.check(data))? };
+        let then = file.schema(|then: &Schema| match (then.head.width(), schema.head.width()) {
+            (old, new) if old != new => Err(format!("it has {old} outputs, but this data needs {new}").into()),
+            _ => then.check(data),
+        })?;
+        schema = Schema { head: schema.head, ..then };
     } else {
         schema.check(data)?;
     }

@@ -89,7 +89,7 @@ impl Links {
             targets.iter_mut().for_each(|(link, _)| link.split = stored(link));
             return None;
         }
-        let (shares, percent) = ([1.0 - held_out, 1.0 - held_out / 2.0], held_out * 100.0);
+        let shares = [1.0 - held_out, 1.0 - held_out / 2.0];
         let time = |link: &Link| data.edge_times().map(|times| times[link.edge()]).filter(|&time| time != i64::MIN);
         let mut times: Vec<i64> = targets.iter().filter_map(|(link, _)| time(link)).collect();
         times.sort_unstable();
@@ -105,12 +105,14 @@ impl Links {
             };
             link.split = Some(SPLITS[passed]);
         }
-        let which = if times.is_empty() {
-            format!("{percent}%, by --split-seed {seed},")
+        let [train, valid, test] =
+            SPLITS.map(|split| targets.iter().filter(|(link, _)| link.split == Some(split)).count());
+        let how = if times.is_empty() {
+            format!("by --split-seed {seed}")
         } else {
-            format!("the last {percent}%")
+            "in time, with equal times together".into()
         };
-        Some(format!("the links have no split, so {which} are held out, half of them for the test"))
+        Some(format!("the links are split {how}: {train} for training, {valid} for validation and {test} for the test"))
     }
 
     pub fn sizes(&self, relation: usize) -> [usize; 2] {
@@ -129,7 +131,7 @@ impl Links {
     }
 
     pub fn is_timed(&self, relation: usize) -> bool {
-        self.data.edge_times().zip(self.all[relation].first()).is_some_and(|(all, first)| all[first.edge()] != i64::MIN)
+        self.schema.relations[relation].is_timed
     }
 
     pub fn of_split(&self, relation: usize, split: Split) -> Vec<Link> {

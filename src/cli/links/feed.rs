@@ -8,11 +8,14 @@ use crate::cli::architecture::Kind;
 use crate::cli::figures::{Figure, Figures, of_classes, roc_auc};
 use crate::cli::job::{Batch, Batches, Batching, Feed, Job, Setup};
 use crate::cli::metadata::{self, Digest};
-use crate::cli::report::{Outcome, tell};
+use crate::cli::report::{Outcome, tell, warn_of_unused};
 use std::ops::Range;
 use std::sync::Arc;
 use sunstar::data::Split;
 use sunstar::{Graph, Inputs, Loader, Plan, Program, Result, State, Tensor};
+
+/// With fewer, a step would see much less of the graph than an evaluation does.
+const LEAST_BATCHES: usize = 8;
 
 #[derive(Clone)]
 struct Training {
@@ -29,7 +32,8 @@ pub fn job(setup: &Setup) -> Outcome<Job> {
     let (data, graph, mut batching) = (setup.data, setup.data.hetero_graph()?, setup.batching.clone());
     let mut schema = Schema::new(setup.architecture, data, &graph)?;
     if let Some(file) = setup.earlier.filter(|file| file.has_schema()) {
-        // The first layer goes on reading features as it did.
+        file.check_flags(&setup.architecture.notes(), &["predict", "embed"])?;
+        // The first layer goes on reading features and embeddings as it did.
         schema = Schema { classes: schema.classes, ..file.schema(|schema: &Schema| schema.check(data, &graph))? };
     }
     if !schema.classes.is_empty() {
@@ -39,7 +43,10 @@ pub fn job(setup: &Setup) -> Outcome<Job> {
         (program(&schema, setup.architecture, Some(setup.learning))?, metadata::of_schema(&schema)?);
     notes.insert(metadata::CLASSES.into(), serde_json::to_string(&schema.classes)?);
     let mut links = Links::new(data, &graph, schema)?;
-    links.split(batching.held_out, setup.split_seed).iter().for_each(|how| tell(format_args!("note: {how}")));
+    match links.split(batching.held_out, setup.split_seed) {
+        Some(how) => tell(format_args!("note: {how}")),
+        None => warn_of_unused([("held-out", false)]),
+    }
     if !setup.architecture.samples_links() && data.edge_times().is_some() {
         tell("note: this model uses times only to split the links; sage sees each link's past");
     }
@@ -48,10 +55,18 @@ pub fn job(setup: &Setup) -> Outcome<Job> {
     if targets.is_empty() {
         return Err("nothing to train on: no link is in the training set".into());
     }
+    let hides_targets = setup.architecture.samples_links() && batching.negatives > 0 && !links.is_timed(targets[0].0);
+    if let most = targets.len().div_ceil(LEAST_BATCHES)
+        && hides_targets
+        && batching.size > most
+    {
+        tell(format_args!("note: a batch's own links are hidden from it, so it has only {most}"));
+        batching.size = most;
+    }
     let has_split =
         [Split::Valid, Split::Test].map(|split| links.all.iter().flatten().any(|link| link.split == Some(split)));
     let known = links.graph(links.schema.target(), &links.all[links.schema.target()])?;
-    let network = Arc::new(Network::new(links, setup.architecture, &batching.fanouts, setup.device)?);
+    let network = Arc::new(Network::new(links, setup.architecture, &batching.fanouts, setup.device, true)?);
     let feed = Training { network, targets, known, batching, program: program.clone() };
     Ok(Job { program, feed: Box::new(feed), has_split, notes })
 }

@@ -29,7 +29,7 @@ pub fn program(schema: &Schema, shape: &Architecture, learning: Option<Learning>
     let empty = schema.hetero(|_| Ok((Graph::new(0, [])?, None)))?;
     Program::trace(|t| {
         let (links, scores) = match shape.samples_links() {
-            true => on_blocks(t, &Blocks::new(t, &empty, shape.layers()), schema, shape, dropout),
+            true => on_blocks(t, &Blocks::new(t, &empty, shape.layers()), schema, shape, learning),
             false => on_graph(t, schema, shape, dropout),
         };
         t.output(SCORES, scores);
@@ -44,21 +44,24 @@ pub fn program(schema: &Schema, shape: &Architecture, learning: Option<Learning>
 }
 
 /// The inputs are a sample, `x.SET`, `id.SET`, `eLAYER.RELATION`, and for labelled links their own features, `e`.
+/// Unless it learns, `known.SET` is 0 for a vertex that has no embedding.
 fn on_blocks<'t>(
     t: Scope<'t>,
     blocks: &Blocks<'t>,
     schema: &Schema,
     shape: &Architecture,
-    dropout: f64,
+    learning: Option<Learning>,
 ) -> (Edges<'t>, Value<'t>) {
+    let dropout = learning.map_or(0.0, |learning| learning.dropout);
     let first = |(_, Set { name, features, embedded }): (usize, &Set)| {
         let (rows, width) = (blocks.rows(name), shape.width());
         let read = features.iter().map(|encoder| {
             rows.input(&format!("x.{name}"), [encoder.width()]).linear(t / "lins" / name.as_str(), width)
         });
-        let learned = embedded.iter().map(|&(count, _)| {
-            let table = (t / "embeddings" / name.as_str()).table("weight", count.max(1), [width], Init::Normal(0.1));
-            table.pick(rows.ids(&format!("id.{name}"), count.max(1)))
+        let learned = embedded.iter().map(|ids| ids.count().max(1)).map(|count| {
+            let table = (t / "embeddings" / name.as_str()).table("weight", count, [width], Init::Normal(0.1));
+            let own = table.pick(rows.ids(&format!("id.{name}"), count));
+            if learning.is_some() { own } else { own * rows.input(&format!("known.{name}"), [1]) }
         });
         Some((name.clone(), read.chain(learned).reduce(|a, b| a + b)?))
     };
@@ -96,7 +99,7 @@ fn on_blocks<'t>(
 /// The inputs are `graph`, which has each edge both ways, `id`, `links`, and for R-GCN `kind` and `relation`.
 fn on_graph<'t>(t: Scope<'t>, schema: &Schema, shape: &Architecture, dropout: f64) -> (Edges<'t>, Value<'t>) {
     let (vertices, width) = (t.vertices("vertices"), shape.width());
-    let count = schema.sets.iter().filter_map(|set| Some(set.embedded.as_ref()?.0)).sum();
+    let count = schema.sets.iter().filter_map(|set| Some(set.embedded.as_ref()?.count())).sum();
     let (g, links, ids) =
         (t.edges("graph", vertices, vertices), t.edges("links", vertices, vertices), vertices.ids("id", count));
     if shape.model() == Kind::Lightgcn {

@@ -6,7 +6,9 @@ use super::data::{Link, Links, mix};
 use super::model::{RELATION_ROWS, ROWS, SCORES};
 use super::ranking::Embeddings;
 use crate::cli::architecture::{Architecture, Kind};
+use crate::cli::report::{Outcome, tell};
 use ndarray::Array2;
+use sunstar::data::VertexSet;
 use sunstar::{Device, Graph, HeteroSample, HeteroSampler, Inputs, Result, State, Targets, Tensor};
 
 /// The targets in a call that does not train.
@@ -22,6 +24,10 @@ pub struct Network {
     /// For each relation, the links that layers see, and those as a graph.
     seen: Vec<(Vec<Link>, Graph)>,
     view: View,
+    /// For each set that has embeddings, each vertex's row.
+    places: Vec<Vec<Option<usize>>>,
+    /// Whether the model can answer for a vertex that has none.
+    takes_new: bool,
 }
 
 enum View {
@@ -30,7 +36,18 @@ enum View {
 }
 
 impl Network {
-    pub fn new(links: Links, shape: &Architecture, fanouts: &[usize], device: &Device) -> Result<Self> {
+    pub fn new(links: Links, shape: &Architecture, fanouts: &[usize], device: &Device, learns: bool) -> Outcome<Self> {
+        let (takes_new, mut places) = (!learns && shape.samples_links(), Vec::new());
+        for (set, VertexSet { name, vertices, .. }) in links.schema.sets.iter().zip(links.sets.clone()) {
+            let rows = match &set.embedded {
+                Some(ids) if takes_new => ids.rows(&links.data, vertices)?,
+                Some(ids) => ids.all_rows(&links.data, vertices)?.into_iter().map(Some).collect(),
+                None => Vec::new(),
+            };
+            let new = rows.iter().filter(|row| row.is_none()).count();
+            (new > 0).then(|| tell(format_args!("note: {new} of {name:?} are new, and have zeros for an embedding")));
+            places.push(rows);
+        }
         let mut seen = Vec::new();
         for (at, all) in links.all.iter().enumerate() {
             let sees_all = shape.samples_links() && (links.is_timed(at) || !links.schema.classes.is_empty());
@@ -42,9 +59,9 @@ impl Network {
             let graph = links.schema.hetero(|at| Ok((seen[at].1.clone(), links.times(at, &seen[at].0))))?;
             View::Sampled(HeteroSampler::new(&graph, fanouts))
         } else {
-            View::Whole(whole(&links, &seen, shape, device)?)
+            View::Whole(whole(&links, &seen, &places, shape, device)?)
         };
-        Ok(Self { links, shape: shape.clone(), device: device.clone(), seen, view })
+        Ok(Self { links, shape: shape.clone(), device: device.clone(), seen, view, places, takes_new })
     }
 
     /// The inputs that score some links, each given with its relation, and after them so many negatives for each. None
@@ -66,6 +83,7 @@ impl Network {
         // In time, a link can come again, and a filter would know the future.
         let wanted = match self.links.times(at, &links) {
             Some(times) => wanted.at(&times),
+            None if !self.links.schema.classes.is_empty() => wanted.visible(),
             None => wanted.filtered(known.unwrap_or(&self.seen[at].1)),
         };
         let inputs = self.of_sample(&sampler.sample(&wanted, seed)?)?;
@@ -133,7 +151,13 @@ impl Network {
                     inputs.tensor(&format!("x.{name}"), &encoder.tensor(x, vertices.iter().copied(), &self.device)?);
             }
             if set.embedded.is_some() {
-                inputs = inputs.tensor(&format!("id.{name}"), &Tensor::new(&self.device, [vertices.len()], vertices)?);
+                let rows = vertices.iter().map(|&vertex| self.places[at][vertex]);
+                let (ids, known): (Vec<usize>, Vec<f32>) =
+                    rows.map(|row| (row.unwrap_or(0), f32::from(row.is_some()))).unzip();
+                inputs = inputs.tensor(&format!("id.{name}"), &Tensor::new(&self.device, [ids.len()], &ids)?);
+                if self.takes_new {
+                    inputs = inputs.tensor(&format!("known.{name}"), &Tensor::new(&self.device, [ids.len()], &known)?);
+                }
             }
         }
         let Some(e) = data.edge_features().filter(|_| self.shape.reads_edge_features()) else { return Ok(inputs) };
@@ -178,7 +202,13 @@ fn among_all(links: &Links, relation: usize, ends: [usize; 2]) -> (usize, usize)
     [0, 1].map(|end| links.sets[links.schema.relations[relation].ends[end]].vertices.start + ends[end]).into()
 }
 
-fn whole(links: &Links, seen: &[(Vec<Link>, Graph)], shape: &Architecture, device: &Device) -> Result<Inputs> {
+fn whole(
+    links: &Links,
+    seen: &[(Vec<Link>, Graph)],
+    places: &[Vec<Option<usize>>],
+    shape: &Architecture,
+    device: &Device,
+) -> Result<Inputs> {
     let (count, mut pairs, mut kinds) = (links.data.vertex_count(), Vec::new(), Vec::new());
     for (at, (relation, (own, _))) in links.schema.relations.iter().zip(seen).enumerate() {
         for (u, v) in own.iter().map(|link| among_all(links, at, link.ends())) {
@@ -188,7 +218,13 @@ fn whole(links: &Links, seen: &[(Vec<Link>, Graph)], shape: &Architecture, devic
         }
     }
     let inputs = Inputs::new().graph("graph", &Graph::new(count, pairs)?);
-    let inputs = inputs.tensor("id", &Tensor::new(device, [count], &Vec::from_iter(0..count))?);
+    // The sets' embeddings are one table.
+    let (mut ids, mut first) = (Vec::new(), 0);
+    for (rows, set) in places.iter().zip(&links.schema.sets) {
+        ids.extend(rows.iter().flatten().map(|row| first + row));
+        first += set.embedded.as_ref().map_or(0, |ids| ids.count());
+    }
+    let inputs = inputs.tensor("id", &Tensor::new(device, [count], &ids)?);
     Ok(if shape.model() == Kind::Rgcn {
         inputs.tensor("kind", &Tensor::new(device, [kinds.len()], &kinds)?)
     } else {

@@ -2,8 +2,8 @@
 
 use crate::cli::architecture::Architecture;
 use crate::cli::encoder::Encoder;
-use crate::cli::metadata::ids_digest;
 use crate::cli::report::{Outcome, tell};
+use crate::cli::vocabulary::Vocabulary;
 use serde::{Deserialize, Serialize};
 use sunstar::data::Dataset;
 use sunstar::{Graph, HeteroGraph, Result};
@@ -21,8 +21,7 @@ pub struct Schema {
 pub struct Set {
     pub name: String,
     pub features: Option<Encoder>,
-    /// If each vertex has an embedding, their number and a digest of their ids.
-    pub embedded: Option<(usize, String)>,
+    pub embedded: Option<Vocabulary>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,6 +32,8 @@ pub struct Relation {
     /// Whether it has each edge's reverse. If not, the model gets the reverses as another relation.
     pub is_symmetric: bool,
     pub is_predicted: bool,
+    /// Whether the model sees each link's past alone.
+    pub is_timed: bool,
     pub features: Option<Encoder>,
 }
 
@@ -50,9 +51,12 @@ pub fn edges_by_relation(data: &Dataset) -> Vec<Vec<usize>> {
     all
 }
 
-/// Whether `graph` has the reverse of each of `other`'s edges.
-fn mirrors(graph: &Graph, other: &Graph) -> bool {
-    other.edge_count() > 0 && other.edges().all(|(u, v)| graph.has_edge(v, u))
+fn have_times(data: &Dataset, edges: &[usize]) -> bool {
+    data.edge_times().zip(edges.first()).is_some_and(|(all, &first)| all[first] != i64::MIN)
+}
+
+fn has_each_reverse(graph: &Graph) -> bool {
+    graph.edges().all(|(u, v)| graph.has_edge(v, u))
 }
 
 impl Schema {
@@ -92,11 +96,17 @@ impl Schema {
             let (own, is_predicted) = (graph.graph(name)?, predicted.is_none_or(|predicted| predicted == at));
             if let Some([from, target, to]) = predicted.map(|predicted| names[predicted]).filter(|_| !is_predicted)
                 && [from, to] == [dst, src]
-                && own.edge_count() == graph.graph(target)?.edge_count()
-                && mirrors(graph.graph(target)?, own)
+                && let links = graph.graph(target)?
+                && own.edges().filter(|&(u, v)| links.has_edge(v, u)).count() * 2 > own.edge_count()
             {
-                tell(format_args!("note: {name:?} is {target:?} backwards and would give it away, so it is left out"));
+                tell(format_args!(
+                    "note: {name:?} is mostly {target:?} backwards and would give it away, so it is left out"
+                ));
                 continue;
+            }
+            let is_timed = architecture.samples_links() && have_times(data, &edges[at]);
+            if architecture.samples_links() && !is_timed && predicted.is_some_and(|it| have_times(data, &edges[it])) {
+                tell(format_args!("note: {name:?} has no times, so every link sees all of it, even what came later"));
             }
             let is_read = reads_edges || is_predicted && !classes.is_empty();
             let has_values = |e: &&sunstar::data::Features| {
@@ -108,8 +118,9 @@ impl Schema {
             relations.push(Relation {
                 name: name.into(),
                 ends: [src, dst].map(|end| sets.iter().position(|set| set.name == end).unwrap_or(0)),
-                is_symmetric: src == dst && mirrors(own, own) && predicted.is_some(),
+                is_symmetric: src == dst && own.edge_count() > 0 && has_each_reverse(own) && predicted.is_some(),
                 is_predicted,
+                is_timed,
                 features: data
                     .edge_features()
                     .filter(has_values)
@@ -133,26 +144,23 @@ impl Schema {
         let [then, now]: [Vec<&String>; 2] =
             [self.sets.iter().map(|set| &set.name).collect(), sets.iter().map(|set| &set.name).collect()];
         if then != now {
-            return Err(format!("it was trained on the sets of vertices {then:?}, but this data has {now:?}").into());
+            let help = "give the same description, or the same --bipartite";
+            return Err(format!("it was trained on the sets {then:?}, but this data has {now:?}\nhelp: {help}").into());
         }
-        for (Set { name, features, embedded }, set) in self.sets.iter().zip(sets) {
+        for (Set { name, features, .. }, set) in self.sets.iter().zip(sets) {
             features.iter().try_for_each(|encoder| encoder.check(set.features.as_ref(), &format!("{name:?}")))?;
-            if let Some((count, _)) = embedded.as_ref().filter(|then| then.1 != ids_digest(data, set.vertices.clone()))
-            {
-                let help = "give the same ids in the same order, or train on features of vertices, which suit any";
-                return Err(format!(
-                    "it has embeddings for {count} of {name:?}, and this data has others\nhelp: {help}"
-                )
-                .into());
-            }
         }
-        for Relation { name, ends, is_symmetric, features, .. } in &self.relations {
+        let edges = edges_by_relation(data);
+        for Relation { name, ends, is_symmetric, is_timed, features, .. } in &self.relations {
             let [src, dst] = ends.map(|end| self.sets[end].name.as_str());
-            if !graph.relations().any(|known| known == [src, name, dst]) {
+            let Some(at) = graph.relations().position(|known| known == [src, name, dst]) else {
                 return Err(
                     format!("it was trained with {name:?} from {src:?} to {dst:?}, which this data lacks").into()
                 );
-            } else if *is_symmetric && !mirrors(graph.graph(name)?, graph.graph(name)?) {
+            };
+            if *is_timed && !edges[at].is_empty() && !have_times(data, &edges[at]) {
+                return Err(format!("it was trained with the times of {name:?}\nhelp: name their column").into());
+            } else if *is_symmetric && !has_each_reverse(graph.graph(name)?) {
                 return Err(
                     format!("it was trained with each edge of {name:?} both ways\nhelp: pass --undirected").into()
                 );
@@ -196,7 +204,7 @@ fn sets(architecture: &Architecture, data: &Dataset) -> Outcome<Vec<Set>> {
     let set = |set: sunstar::data::VertexSet| {
         let features = set.features.filter(|_| samples).map(|x| Encoder::new(&x, 0..x.rows(), false));
         let is_embedded = features.is_none() || architecture.embed.contains(&set.name);
-        let embedded = is_embedded.then(|| (set.vertices.len(), ids_digest(data, set.vertices)));
+        let embedded = is_embedded.then(|| Vocabulary::new(data, set.vertices));
         Set { name: set.name, features, embedded }
     };
     Ok(all.into_iter().map(set).collect())

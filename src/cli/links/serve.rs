@@ -42,7 +42,7 @@ impl Questions {
         // Each is as it was in training: -1 is no number of edges, and keeps all.
         let fanouts = served.file.notes.get(FANOUT).map_or("", String::as_str).split(',');
         let fanouts: Vec<usize> = fanouts.map(|edges| edges.parse().unwrap_or(usize::MAX)).collect();
-        let network = Network::new(links, shape, &fanouts, served.state.device())?;
+        let network = Network::new(links, shape, &fanouts, served.state.device(), false)?;
         if network.links.schema.classes.is_empty() {
             self.write_best(served, &network, out)
         } else {

@@ -1,13 +1,14 @@
 //! What a vertex classifier is fed: the whole graph at every step, or sampled batches.
 
-use super::model::{Model, first_input, labels, warn_of_overflow};
+use super::model::{Model, first_input, labels, vocabulary, warn_of_overflow};
 use super::serve::check_data;
 use crate::cli::architecture::Kind;
 use crate::cli::figures::{Figure, Figures, argmax};
 use crate::cli::job::{Batch, Batches, Feed, Job, Setup};
 use crate::cli::metadata::{self, Digest};
-use crate::cli::report::Outcome;
+use crate::cli::report::{Outcome, tell};
 use crate::cli::target::kind_of;
+use crate::cli::vocabulary::Vocabulary;
 use serde_json::json;
 use std::ops::Range;
 use sunstar::data::{Dataset, Split};
@@ -20,35 +21,29 @@ const EVALUATED_EDGES: usize = 1 << 18;
 pub fn job(setup: &Setup) -> Outcome<Job> {
     let Setup { data, device, .. } = *setup;
     labels(data)?;
-    setup
-        .earlier
-        .filter(|file| data.features().is_some() || file.notes.contains_key(metadata::IDS))
-        .map_or(Ok(()), |file| check_data(file, data))?;
-    let mut notes = match data.features() {
+    setup.earlier.map_or(Ok(()), |file| check_data(file, data))?;
+    let new = || data.features().is_none().then(|| Vocabulary::new(data, 0..data.vertex_count()));
+    let ids = setup.earlier.and_then(vocabulary).or_else(new);
+    let mut notes = match data.features().filter(|_| ids.is_none()) {
         Some(x) => metadata::of([
             (metadata::FEATURES, x.width().to_string()),
             (metadata::COLUMNS, json!(x.columns()).to_string()),
         ]),
         None => {
-            crate::cli::report::tell("note: the vertices have no features, so each gets a learned embedding");
-            metadata::of([(metadata::IDS, metadata::ids_digest(data, 0..data.vertex_count()))])
+            tell("note: in place of features, each vertex has a learned embedding");
+            metadata::of([(metadata::IDS, json!(ids).to_string())])
         }
     };
     notes.insert(metadata::CLASSES.into(), json!(data.class_names()).to_string());
-    let (model, has_split) = (
-        Model::new(setup.architecture, data, setup.dtype),
-        [Split::Valid, Split::Test].map(|split| data.mask(split).contains(&true)),
-    );
+    let model = Model::new(setup.architecture, data, ids.as_ref(), setup.dtype);
+    let has_split = [Split::Valid, Split::Test].map(|split| data.mask(split).contains(&true));
     if setup.batching.fanouts.is_empty() {
-        let program = model.on_graph(Some(setup.learning))?;
-        return Ok(Job { feed: Box::new(Whole::new(&program, data, model.dtype, device)?), program, has_split, notes });
+        let (program, x) =
+            (model.on_graph(Some(setup.learning))?, first_input(data, ids.as_ref(), model.dtype, device)?);
+        return Ok(Job { feed: Box::new(Whole::new(&program, data, &x)?), program, has_split, notes });
     }
-    Ok(Job {
-        feed: Box::new(Sampled::new(&model, setup)?),
-        program: model.on_blocks(setup.learning)?,
-        has_split,
-        notes,
-    })
+    let feed = Box::new(Sampled::new(&model, setup, first_input(data, ids.as_ref(), DType::F32, &Device::cpu())?)?);
+    Ok(Job { feed, program: model.on_blocks(setup.learning)?, has_split, notes })
 }
 
 /// A wrapping sum over vertices, of each one's id, in-degree, label and split, and a training vertex's features.
@@ -78,9 +73,9 @@ struct Whole {
 }
 
 impl Whole {
-    fn new(program: &Program, data: &Dataset, dtype: DType, device: &Device) -> Result<Self> {
-        let y = labels(data)?;
-        let mut inputs = Inputs::new().graph("graph", data.graph()).tensor("x", &first_input(data, dtype, device)?);
+    fn new(program: &Program, data: &Dataset, x: &Tensor) -> Result<Self> {
+        let (y, device) = (labels(data)?, x.device());
+        let mut inputs = Inputs::new().graph("graph", data.graph()).tensor("x", x);
         inputs = inputs.tensor("y", &Tensor::new(device, [y.len()], y)?);
         for (name, split) in [("train", Split::Train), ("val", Split::Valid), ("test", Split::Test)] {
             inputs = inputs.tensor(name, &Tensor::new(device, [y.len()], data.mask(split))?);
@@ -137,7 +132,7 @@ fn resident(x: &sunstar::data::Features, dtype: DType, device: &Device) -> Resul
 }
 
 impl Sampled {
-    fn new(model: &Model, setup: &Setup) -> Result<Self> {
+    fn new(model: &Model, setup: &Setup, x: Tensor) -> Result<Self> {
         let (&Setup { data, device, threads, .. }, fanouts) = (setup, setup.batching.fanouts.clone());
         let (y, host, is_gcn) = (labels(data)?, Device::cpu(), model.architecture.model() == Kind::Gcn);
         warn_of_overflow(data, model.dtype);
@@ -149,8 +144,11 @@ impl Sampled {
             graph,
             degrees: degrees.into(),
             is_gcn,
-            x: first_input(data, DType::F32, &host)?,
-            resident: data.features().map_or(Ok(None), |x| resident(x, model.dtype, device))?,
+            x,
+            resident: data
+                .features()
+                .filter(|_| model.embedded.is_none())
+                .map_or(Ok(None), |x| resident(x, model.dtype, device))?,
             y: Tensor::new(&host, [y.len()], y)?,
             dtype: model.dtype,
             device: device.clone(),
@@ -170,10 +168,8 @@ impl Sampled {
     }
 
     fn inputs(&self, sample: &Sample, x: &Tensor) -> Result<Inputs> {
-        let rows = |rows: Tensor| {
-            if self.data.features().is_none() && rows.shape().len() == 1 { rows } else { rows.cast(self.dtype)? }
-                .to(&self.device)
-        };
+        // A list is of embeddings' rows.
+        let rows = |rows: Tensor| if rows.shape().len() == 1 { rows } else { rows.cast(self.dtype)? }.to(&self.device);
         let mut inputs = Inputs::new().tensor("x", &rows(x.take_rows(&sample.vertices)?)?);
         for (number, block) in sample.blocks.iter().enumerate() {
             inputs = inputs.graph(&format!("block{number}"), block);

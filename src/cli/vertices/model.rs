@@ -1,8 +1,10 @@
 //! The vertex classifiers, and the programs that train and evaluate them.
 
 use crate::cli::architecture::{Architecture, Kind};
+use crate::cli::metadata::{IDS, ModelFile};
 use crate::cli::recipe::Learning;
-use crate::cli::report::tell;
+use crate::cli::report::{Outcome, tell};
+use crate::cli::vocabulary::Vocabulary;
 use sunstar::data::{Dataset, Split};
 use sunstar::nn::*;
 use sunstar::{DType, Device, Edges, Init, Program, Result, Scope, Tensor, Value, Vertices};
@@ -28,13 +30,20 @@ pub fn labels(data: &Dataset) -> Result<&[i64]> {
     data.labels().filter(|_| can_learn).map_or_else(|| Ok(data.check_trainable()?.1), Ok)
 }
 
-/// A model's `x`: the features as `dtype`, or else the vertices' numbers. On the CPU, `f32` features are not copied.
-pub fn first_input(data: &Dataset, dtype: DType, device: &Device) -> Result<Tensor> {
-    let Some(x) = data.features() else {
-        return Tensor::new(device, [data.vertex_count()], &Vec::from_iter(0..data.vertex_count()));
-    };
+/// The ids that a file's embeddings are for.
+pub fn vocabulary<C>(file: &ModelFile<C>) -> Option<Vocabulary> {
+    serde_json::from_str(file.notes.get(IDS)?).ok()
+}
+
+/// A model's `x`: each vertex's row in a `vocabulary`, or else the features as `dtype`. On the CPU, `f32` features are
+/// not copied.
+pub fn first_input(data: &Dataset, vocabulary: Option<&Vocabulary>, dtype: DType, device: &Device) -> Outcome<Tensor> {
+    if let Some(vocabulary) = vocabulary {
+        return Ok(Tensor::new(device, [data.vertex_count()], &vocabulary.all_rows(data, 0..data.vertex_count())?)?);
+    }
+    let x = data.features().ok_or("this data has no features; give them with --vertices or --features")?;
     warn_of_overflow(data, dtype);
-    Tensor::from_owner(&Device::cpu(), [x.rows(), x.width()], x.clone())?.cast(dtype)?.to(device)
+    Ok(Tensor::from_owner(&Device::cpu(), [x.rows(), x.width()], x.clone())?.cast(dtype)?.to(device)?)
 }
 
 pub fn warn_of_overflow(data: &Dataset, dtype: DType) {
@@ -46,11 +55,11 @@ pub fn warn_of_overflow(data: &Dataset, dtype: DType) {
 }
 
 impl Model {
-    pub fn new(architecture: &Architecture, data: &Dataset, dtype: DType) -> Self {
+    pub fn new(architecture: &Architecture, data: &Dataset, vocabulary: Option<&Vocabulary>, dtype: DType) -> Self {
         Self {
             architecture: architecture.clone(),
-            features: data.features().map_or(EMBEDDING_WIDTH, |x| x.width()),
-            embedded: data.features().is_none().then_some(data.vertex_count()),
+            features: data.features().filter(|_| vocabulary.is_none()).map_or(EMBEDDING_WIDTH, |x| x.width()),
+            embedded: vocabulary.map(Vocabulary::count),
             classes: data.class_count(),
             dtype,
         }

@@ -1,10 +1,10 @@
 //! A trained vertex classifier, on data.
 
-use super::model::{EMBEDDING, Model, first_input};
+use super::model::{EMBEDDING, Model, first_input, vocabulary};
 use crate::cli::architecture::Architecture;
 use crate::cli::figures::{class_cells, class_columns};
 use crate::cli::keys::Keys;
-use crate::cli::metadata::{self, CLASSES, IDS, ModelFile};
+use crate::cli::metadata::{CLASSES, IDS, ModelFile};
 use crate::cli::outputs::has_extension;
 use crate::cli::report::{Outcome, tell};
 use crate::cli::served::{Served, Written};
@@ -35,23 +35,12 @@ pub fn model_of(
 
 /// Refuses data that is not like that of training.
 pub fn check_data<C>(file: &ModelFile<C>, data: &Dataset) -> Outcome {
-    match (file.notes.get(IDS), data.features()) {
-        (Some(then), None) if *then == metadata::ids_digest(data, 0..data.vertex_count()) => Ok(()),
-        (Some(_), _) => {
-            let path = file.path.display();
-            Err(format!(
-                "{path} has an embedding for each vertex, and needs the same ids in the same order, with no features"
-            )
-            .into())
-        }
-        (None, x) => {
-            file.check_features(x.ok_or("this data has no features; give them with --vertices or --features")?)
-        }
-    }
+    data.features().filter(|_| !file.notes.contains_key(IDS)).map_or(Ok(()), |x| file.check_features(x))
 }
 
 pub fn write_logits(served: &Served, data: &Dataset, dtype: DType, out: &Path) -> Outcome<Written> {
-    let (vertices, x) = (data.vertex_count(), first_input(data, dtype, served.state.device())?);
+    let (vertices, x) =
+        (data.vertex_count(), first_input(data, vocabulary(&served.file).as_ref(), dtype, served.state.device())?);
     let logits = served.run(sunstar::Inputs::new().graph("graph", data.graph()).tensor("x", &x), "logits")?;
     let classes = match *logits.shape() {
         [rows, classes] if rows == vertices => classes,

@@ -3,8 +3,9 @@
 use crate::base::Result;
 use crate::data::entry::Entry;
 use crate::data::reader::{Column, Reader};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer};
+use serde_yaml_ng::Value;
 use std::collections::BTreeMap;
 
 #[derive(Default, Deserialize)]
@@ -16,12 +17,13 @@ pub struct Description {
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "keys, as in {file: users.csv}")]
 pub struct Spec {
     pub file: Option<String>,
     pub from: Option<String>,
     pub to: Option<String>,
     pub header: Option<Answer>,
+    #[serde(deserialize_with = "separator")]
     pub separator: Option<char>,
     pub graph_column: Option<String>,
     pub id_column: Option<String>,
@@ -30,9 +32,13 @@ pub struct Spec {
     pub weight_column: Option<String>,
     pub time_column: Option<String>,
     pub label_column: Option<String>,
+    #[serde(deserialize_with = "columns")]
     pub feature_columns: Vec<String>,
+    #[serde(deserialize_with = "columns")]
     pub vector_columns: Vec<String>,
+    #[serde(deserialize_with = "columns")]
     pub value_columns: Vec<String>,
+    #[serde(deserialize_with = "columns")]
     pub split_columns: Vec<String>,
 }
 
@@ -55,6 +61,25 @@ pub enum Rows {
 
 pub fn parse<T: DeserializeOwned>(entry: &Entry, text: &str) -> Result<T> {
     serde_yaml_ng::from_str(text).map_err(|cause| entry.error(cause))
+}
+
+fn separator<'a, D: Deserializer<'a>>(from: D) -> Result<Option<char>, D::Error> {
+    match String::deserialize(from)?.as_str() {
+        "tab" | "\\t" => Ok(Some('\t')),
+        "space" => Ok(Some(' ')),
+        text => text.parse().map(Some).map_err(|_| D::Error::custom("a separator is one character, tab or space")),
+    }
+}
+
+/// A list of names and numbers, or one alone.
+fn columns<'a, D: Deserializer<'a>>(from: D) -> Result<Vec<String>, D::Error> {
+    let name = |item: &Value| match item {
+        Value::String(name) => Ok(name.clone()),
+        Value::Number(number) => Ok(number.to_string()),
+        _ => Err(D::Error::custom("columns go by their names or numbers, as in [age, 3]")),
+    };
+    let given = Value::deserialize(from)?;
+    given.as_sequence().map_or(std::slice::from_ref(&given), Vec::as_slice).iter().map(name).collect()
 }
 
 impl Spec {
@@ -84,6 +109,7 @@ impl Spec {
         let mut options = Reader { columns: Vec::new(), graph_column: self.graph_column.clone(), ..general.clone() };
         (options.header, options.separator) = (header, self.separator);
         (options.vertex_header, options.vertex_separator) = (header, self.separator);
+        options.are_graphs = rows == Rows::Graphs;
         options.has_vector_cells = !self.vector_columns.is_empty();
         let none = ["none".to_string()];
         let roles: Vec<(Column, &[String])> = match rows {

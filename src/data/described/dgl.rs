@@ -77,13 +77,10 @@ fn with_columns(entry: &Entry, mut spec: Spec, rows: Rows, graph_field: &str) ->
         let Some(first) = table.values(column).next().filter(|_| !ids.iter().flatten().any(|id| id == name)) else {
             continue;
         };
-        let is_fraction = |text| cell::number(text, false).is_some_and(|number| number.fract() != 0.0);
+
         let first_item = first.trim_start_matches('[').split([',', ' ', ']']).next().unwrap_or(first);
         match name {
             _ if name == graph_field => spec.graph_column = Some(name.into()),
-            "label" if rows == Rows::Graphs && table.values(column).any(is_fraction) => {
-                spec.value_columns.push(name.into());
-            }
             "label" => spec.label_column = Some(name.into()),
             "train_mask" | "val_mask" | "valid_mask" | "test_mask" => spec.split_columns.push(name.into()),
             "time" | "timestamp" if rows == Rows::Edges => spec.time_column = Some(name.into()),

@@ -118,6 +118,9 @@ fn read_edges(text: &Text, all: &Description, sets: &mut [Set], graphs: &mut Kno
         };
         let (ends, entry) = ([set("from", &spec.from)?, set("to", &spec.to)?], text.open(name, spec, Rows::Edges)?);
         let mut table = Table::as_stated(&entry)?;
+        if table.width() == 0 {
+            return Err(entry.error("it holds no edges"));
+        }
         let (value_columns, graph_column) = (ValueColumns::of(&table)?, table.graph_column()?);
         let taken = [value_columns.all(), graph_column.into_iter().collect()].concat();
         let columns = EdgeColumns::of(&table, false, &taken, Some(ends.map(|end| sets[end].name.as_str())))?;
@@ -189,10 +192,9 @@ fn join(sets: Vec<Set>, graphs: Known, of_graphs: Option<VertexTable>, parts: &m
         return Err(Error::input(
             "there are several graphs, so each table of vertices and edges needs a `graph-column`",
         ));
-    } else if graphs.ids.list().len() > 1 {
+    } else if graphs.ids.list().len() > 0 {
         let (labels, masks, values) =
-            of_graphs.map(|table| (table.labels, table.masks, table.features)).unwrap_or_default();
-        let values = values.map(|values| (values.as_slice().to_vec(), values.width()));
+            of_graphs.map(|table| (table.labels, table.masks, table.values)).unwrap_or_default();
         let (count, ids) = (graphs.ids.list().len(), Ids::Listed(graphs.ids.into_list()));
         parts.collection = Some(Collection { graphs: count, ids, membership, labels, values, masks });
     }

@@ -22,6 +22,8 @@ pub struct VertexTable {
     pub features: Option<Features>,
     pub labels: Option<Labels>,
     pub masks: Option<Masks>,
+    /// For a table of graphs, the numbers that its features or else its labels are, and how many a row has.
+    pub values: Option<(Vec<f32>, usize)>,
     /// Each vertex's graph, if a column names it.
     pub membership: Vec<u32>,
     /// Rows that may be a header or a total, with the error to give if no edge has their id.
@@ -31,7 +33,7 @@ pub struct VertexTable {
 
 impl VertexTable {
     pub fn read(entry: &Entry, graphs: &mut Known) -> Result<Self> {
-        let Reader { vertex_header: header, vertex_separator: separator, text_ids, .. } = *entry.options();
+        let Reader { vertex_header: header, vertex_separator: separator, text_ids, are_graphs, .. } = *entry.options();
         let mut table =
             Table::new(entry, Hints { header, separator, text_ids, counts: false, flags: Some("--vertex-") })?;
         if table.layout.sample.is_empty() {
@@ -40,7 +42,16 @@ impl VertexTable {
         let columns = VertexColumns::of(&table)?;
         let is_vector: Vec<bool> = columns.features.iter().map(|column| columns.vectors.contains(column)).collect();
         let scalars = columns.features.iter().zip(&is_vector).filter(|(_, is_vector)| !**is_vector);
-        table.read_numbers_in(&[columns.id], &Vec::from_iter(scalars.map(|(column, _)| *column)), true)?;
+        let numeric_label = columns.label.filter(|&column| are_graphs && table.is_numeric(column));
+        table.read_numbers_in(
+            &[columns.id],
+            &Vec::from_iter(scalars.map(|(column, _)| *column).chain(numeric_label)),
+            true,
+        )?;
+        let value = |row: &Row, column| {
+            if are_graphs && cell::is_missing(row.text(column)) { Ok(f32::NAN) } else { row.finite(column) }
+        };
+        let mut numbers = numeric_label.map(|_| Vec::new());
         let (mut ids, mut values, mut masks) = (Numbering::default(), Vec::new(), Masks::default());
         let (mut labels, mut lines, mut lengths) = (Vec::new(), Vec::new(), vec![None; is_vector.len()]);
         let (mut width, mut last_line, mut membership, mut buffer) = (0, 0, Vec::new(), String::new());
@@ -58,7 +69,7 @@ impl VertexTable {
             }
             for (place, &column) in columns.features.iter().enumerate() {
                 if !is_vector[place] {
-                    values.push(row.finite(column)?);
+                    values.push(value(&row, column)?);
                     continue;
                 }
                 let start = values.len();
@@ -73,14 +84,17 @@ impl VertexTable {
             if let Some(column) = columns.label {
                 labels.push(row.text(column).to_owned());
                 lines.push(row.line);
+                numbers.take_if(|all| value(&row, column).map(|number| all.push(number)).is_err());
             }
             masks.iter_mut().zip(splits(&row, &columns.splits)?).for_each(|(mask, is_member)| mask.push(is_member));
         }
         if !table.layout.is_numeric(columns.id) {
             table.refuse_doubtful_comment()?;
         }
+        let has_fractions = numbers.iter().flatten().any(|number| number.fract().abs() > 0.0);
         let labels = columns
             .label
+            .filter(|_| !has_fractions)
             .map(|_| Labels::written(entry, &labels, true, |row, cause| entry.error_at(lines[row], cause)));
         let doubt = |line, what, help| {
             entry.error_at(line, format!("no edge has this id, so this may be {what} or a vertex")).help(help)
@@ -96,6 +110,7 @@ impl VertexTable {
         Ok(Self {
             entry: entry.clone(),
             ids,
+            values: (are_graphs && width > 0).then(|| (values.clone(), width)).or(numbers.zip(Some(1))),
             features: Features::new(values, width).map(|features| features.named(columns.feature_names(&table))),
             labels: labels.transpose()?,
             masks: masks.iter().any(|mask| mask.contains(&true)).then_some(masks),
