@@ -355,3 +355,76 @@ def test_the_profiler_changes_no_result():
         y = sunstar.accelerate(model, min_edges=0)(x, index)
     assert type(y) is torch.Tensor
     torch.testing.assert_close(torch.autograd.grad(y.square().sum(), x), expected)
+
+
+@pytest.mark.parametrize("bounds", ["min", "both", "tensor", "root"])
+def test_a_clamp_at_its_bound_has_the_gradient_of_this_torch(bounds):
+    def call(x, limit, index):
+        gaps = x[index[0]] - x[index[1]]
+        clamped = {
+            "min": lambda: gaps.clamp_min(0),
+            "both": lambda: gaps.clamp(-1, 0),
+            "tensor": lambda: gaps.clamp(min=limit),
+            "root": lambda: gaps.square().sum(1, keepdim=True).clamp(min=0).sqrt(),
+        }
+        return summed(clamped[bounds]() * (x[index[0]] + 1), index[1])
+
+    check(call, (2 * rows(12, 3)).round().detach().requires_grad_(), 0 * rows(3).detach(), edges())
+
+
+def test_rows_of_vertices_that_the_user_holds_have_their_whole_gradient_and_attributes():
+    def call(x, index):
+        h = summed(x[index[0]] * x[index[1]], index[1])
+        h.tag = 3
+        return torch.autograd.grad(h.relu().sum() + h.square().sum(), h)[0] * h.tag
+
+    check(call, rows(12, 3), edges(), order=0)
+
+
+@pytest.mark.parametrize("write", ["norm", "init", "embedding"])
+def test_a_gathered_tensor_may_be_written_to_as_a_later_operand(write):
+    def call(x, mean, index):
+        terms = x[index[0]] - mean
+        {
+            "norm": lambda: F.batch_norm(x, mean, torch.ones_like(mean), training=True),
+            "init": lambda: torch.nn.init.constant_(x, 1.0),
+            "embedding": lambda: F.embedding(index[0, :1], x, max_norm=0.1),
+        }[write]()
+        return summed(terms, index[1])
+
+    check(call, rows(12, 3).detach(), rows(3).detach(), edges())
+
+
+def test_a_graph_that_inference_saw_first_can_be_trained_on():
+    x, index = rows(12, 3), edges(count=61)
+    with torch.inference_mode(), sunstar.accelerated(min_edges=0):
+        x[index[0]].sum()
+    check(lambda x, index: (x[index[0]] * x[index[1]]).sum(1), x, index, fused=False)
+
+
+def test_transforms_run_in_torch_beside_deferred_tensors():
+    def call(x, index):
+        h = summed(x[index[0]], index[1])
+        slope = torch.func.grad(lambda y: summed(y[index[0]].square(), index[1]).sum())(x)
+        return slope, torch.func.jvp(lambda y: y * h, (x,), (x,))
+
+    check(call, rows(12, 3).detach(), edges(), fused=False)
+
+
+def test_a_batch_of_cotangents_is_refused_and_export_sees_the_models_own_code():
+    class Product(torch.nn.Module):
+        def forward(self, x, index):
+            return x.new_zeros(x.shape).index_add_(0, index[1], x[index[0]] * x[index[1]])
+
+    model, x, index = sunstar.accelerate(Product(), min_edges=0), rows(12, 3), edges()
+    with pytest.raises(RuntimeError, match="vectorize=False"):
+        torch.autograd.functional.jacobian(lambda x: model(x, index), x, vectorize=True)
+    torch.testing.assert_close(torch.export.export(model, (x, index)).module()(x, index), Product()(x, index))
+
+
+def test_a_maximum_into_a_full_tensor_is_fused():
+    def call(x, index):
+        terms = x[index[0]] * x[index[1]]
+        return torch.full_like(x, -9.0).scatter_reduce(0, index[1, :, None].expand_as(terms), terms, "amax")
+
+    check(call, rows(12, 3), edges())

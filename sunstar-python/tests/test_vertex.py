@@ -67,3 +67,20 @@ def test_a_mistake_names_its_line(body, words):
 def test_a_forgotten_reduction_is_refused():
     with pytest.raises(TypeError, match="must return rows of the vertex"):
         sunstar.vertex(lambda v: [u.x for u in v.in_neighbors])(edges(), x=rows(12, 4))
+
+
+def test_products_and_whole_reductions_of_rows_are_fused_and_other_functions_are_told_of():
+    @sunstar.vertex
+    def layer(v, matrix):
+        scale = 1 / (v.in_degree + v.h.size(-1)) * v.a.softmax(-1)
+        return scale * sum((u.h @ v.h + (u.h - v.h).sum()) * (matrix @ u.h) for u in v.in_neighbors)
+
+    def by_hand(v, near, _):
+        return ((h[near] @ h[v] + (h[near] - h[v]).sum(1))[:, None] * h[near] @ matrix.T).sum(0) / (len(near) + 3)
+
+    index, h, a, matrix = edges(), rows(12, 3), rows(12), rows(2, 3)
+    torch.testing.assert_close(layer(index, matrix, h=h, a=a), each_vertex(index, by_hand))
+    report = sunstar.explain(layer, index, matrix, h=h, a=a)
+    assert len(report.fused) == 1 and not report.fallbacks, report
+    other = sunstar.vertex(lambda v: sum(u.h.cumsum(0) for u in v.in_neighbors))
+    assert "cumsum" in str(sunstar.explain(other, index, h=h))

@@ -65,12 +65,22 @@ class _Forward:
     def __signature__(self) -> inspect.Signature:
         return inspect.signature(self.__wrapped__)
 
+    def __getattr__(self, name: str) -> Any:
+        """`torch.export` reads a function's code."""
+        if name != "__code__":
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return self.__wrapped__(*args, **kwargs)
         with _within(self.min_edges, None):
             result = self.__wrapped__(*args, **kwargs)
         return settled(result) if any(isinstance(it, Lazy) for it in tree_leaves(result)) else result
+
+
+def tell_of_fallback(name: str, reason: str) -> None:
+    _thread.session.tell(name, reason)
 
 
 def _checked(min_edges: int) -> int:

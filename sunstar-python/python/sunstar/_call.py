@@ -61,6 +61,8 @@ class _Fused(torch.autograd.Function):
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.kept = None
         given = {at: cotangent for at, cotangent in enumerate(cotangents) if cotangent is not None}
+        if not all(map(torch._C._has_storage, given.values())):
+            raise RuntimeError("an accelerated model takes no batch of cotangents; pass vectorize=False")
         gradients: Sequence[Tensor] = ()
         if not given:
             wanted = ()

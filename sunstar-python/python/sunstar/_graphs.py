@@ -35,7 +35,9 @@ class Index:
     """A private copy of a list of row numbers."""
 
     def __init__(self, numbers: Tensor) -> None:
-        self.numbers = numbers.clone(memory_format=torch.contiguous_format)
+        # It may be saved for a gradient later.
+        with torch.inference_mode(False):
+            self.numbers = numbers.clone(memory_format=torch.contiguous_format)
         self.least, self.greatest = map(int, self.numbers.aminmax())
 
 

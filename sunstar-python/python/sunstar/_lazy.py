@@ -65,7 +65,10 @@ def exchange(a: Tensor, b: Tensor) -> bool:
     except RuntimeError:
         return False
     a.__class__, b.__class__ = b.__class__, a.__class__
-    a.__dict__, b.__dict__ = b.__dict__, a.__dict__
+    # The user's own attributes stay with the object.
+    of_a, of_b = ({name: vars(it).pop(name) for name in Lazy.__annotations__ if name in vars(it)} for it in (a, b))
+    vars(a).update(of_b)
+    vars(b).update(of_a)
     return True
 
 

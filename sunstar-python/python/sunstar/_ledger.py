@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from . import _core
 from ._graphs import Index, Map, index_of
@@ -83,6 +84,12 @@ class Ledger:
         return [node for node in self.deferred if node.held is not None]
 
     def compute(self, node: Node) -> Tensor:
+        if node.value is not None:
+            return node.value
+        # The user may ask for the gradient by rows of vertices that they hold, so no program goes past those.
+        for inner in pending([node], operands_of):
+            if inner is not node and inner.target and inner.requires_grad and inner.held is not None:
+                self.compute(inner)
         if node.value is not None:
             return node.value
         order = pending([node], operands_of)
@@ -176,6 +183,8 @@ def _with_views(node: Node) -> Iterator[Node]:
 
 
 def _storage(tensor: Tensor) -> int:
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
     return int(tensor.untyped_storage()._cdata)
 
 
@@ -184,6 +193,8 @@ def _as_recorded(requires_grad: bool) -> Iterator[None]:
     """Gradients are on if they were then, and no checkpoint that has begun since takes what is saved."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(torch._C.DisableTorchFunction())
+        if torch._C._are_functorch_transforms_active():
+            stack.enter_context(temporarily_clear_interpreter_stack())
         if requires_grad and torch.is_inference_mode_enabled():
             stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.set_grad_enabled(requires_grad))

@@ -119,7 +119,7 @@ class Session(TorchFunctionMode):
             except Unsupported as why:
                 reason = str(why)
                 if not lazies and rule.starts:
-                    self._tell(name, reason)
+                    self.tell(name, reason)
 
         name = func.__self__.__name__ if name == "__get__" else name
         if lazies and name not in _OUTLINES:
@@ -127,8 +127,7 @@ class Session(TorchFunctionMode):
             args, kwargs = settled((args, kwargs))
         if name in ("grad", "backward") or name in _ASKS_FOR_GRADIENT:
             self._check_whole(args[0] if name in _ASKS_FOR_GRADIENT else kwargs.get("inputs") or args[1:2])
-        is_write = name in _EXPOSING or name in _IN_PLACE or name.endswith("_") and not name.endswith("__")
-        for written in _flat([args[:1] if is_write or kwargs.get("inplace") else (), kwargs.get("out")]):
+        for written in _flat([_written(name, args, kwargs), kwargs.get("out")]):
             self.ledger.before_write(written)
         return func(*args, **kwargs)
 
@@ -180,7 +179,7 @@ class Session(TorchFunctionMode):
     def _compute(self, lazies: list[Lazy], name: str, reason: str) -> None:
         nodes = [lazy.node for lazy in lazies]
         if any(node.target is None and node.kind != Kind.FILL for node in nodes):
-            self._tell(name, reason)
+            self.tell(name, reason)
         for node in nodes:
             self.ledger.compute(node)
 
@@ -189,9 +188,18 @@ class Session(TorchFunctionMode):
             if self.ledger.bypassed.get(id(tensor)) is tensor:
                 raise RuntimeError(PARTIAL)
 
-    def _tell(self, name: str, reason: str) -> None:
+    def tell(self, name: str, reason: str) -> None:
         if self.ledger.report:
             self.ledger.report.fallbacks.append(Fallback("{}:{}".format(*users_line()), name, reason))
+
+
+def _written(name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """The operands that a call may change."""
+    if name in ("batch_norm", "instance_norm") or kwargs.get("max_norm") is not None:
+        return [*args[1:], *kwargs.values()]
+    is_write = name in _EXPOSING or name in _IN_PLACE or name.endswith("_") and not name.endswith("__")
+    # `nn.init` passes its tensor by name.
+    return (args[:1] or [*kwargs.values()][:1]) if is_write or kwargs.get("inplace") else ()
 
 
 def _flat(items: Any) -> list[Tensor]:

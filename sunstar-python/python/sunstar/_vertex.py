@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map, tree_map_only
 
-from ._accelerate import accelerated
+from ._accelerate import accelerated, tell_of_fallback
 from ._report import caller
 from ._rules import RULES, elementwise
 
@@ -90,7 +90,10 @@ class _Graph:
 
     def reduce(self, terms: Tensor, how: str) -> Tensor:
         if self.vertices is None:
-            _fail("no table of vertices has been read, so pass `num_vertices`")
+            counts = {len(it) for it in self.tables.values() if isinstance(it, Tensor) and it.dim()} - {len(self.dst)}
+            if len(counts) != 1:
+                _fail("no table of vertices has been read, so pass `num_vertices`")
+            self.vertices = counts.pop()
         index = self.dst.view(-1, *[1] * (terms.dim() - 1)).expand(terms.shape)
         zeros = terms.new_zeros((self.vertices, *terms.shape[1:]))
         return zeros.scatter_reduce(0, index, terms, how, include_self=how == "sum")
@@ -170,9 +173,19 @@ def _apply(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
     try:
         # One real row shows torch's own complaint, in the row's terms.
-        func(*tree_map_only(_Row, _sample, args), **tree_map_only(_Row, _sample, kwargs))
+        one = func(*tree_map_only(_Row, _sample, args), **tree_map_only(_Row, _sample, kwargs))
     except (RuntimeError, IndexError, TypeError) as error:
         _fail(str(error))
+    if func.__name__ in ("dim", "size", "numel", "is_floating_point"):
+        return one
+    if func.__name__ in ("dot", "matmul", "__matmul__", "__rmatmul__") and len(args) == 2 and not kwargs:
+        left, right = reversed(args) if func.__name__ == "__rmatmul__" else args
+        if len(left.shape) == len(right.shape) == 1:
+            return (left * right).sum(0)
+        if isinstance(left, Tensor) and left.dim() == 2 and len(right.shape) == 1:
+            return right @ left.T
+    if func.__name__ in ("sum", "mean", "amax", "amin", "norm") and len(args) == 1 and not kwargs:
+        return getattr(args[0].reshape(-1), func.__name__)(dim=0)
     return tree_map_only(Tensor, lambda it: _Row(graph, it, neighbor), _on_tables(func, args, kwargs, rows, table))
 
 
@@ -210,7 +223,8 @@ def _on_tables(func: Any, args: Any, kwargs: dict[str, Any], rows: list[_Row], t
         dim = named.pop("dim") if "dim" in named else given.pop(1) if len(given) == 2 else None
         if is_whole and name in ("cat", "stack", "unbind") and dim is None:
             dim = 0
-        if is_whole and isinstance(dim, int):
+        # A single number has a last axis to torch, which in its table would be that of the rows.
+        if is_whole and isinstance(dim, int) and (rows[0].shape or name in ("unsqueeze", "stack")):
             return func(*given, dim=dim + (dim >= 0), **named)
 
     def on_one(*ones: Tensor) -> Any:
@@ -218,6 +232,8 @@ def _on_tables(func: Any, args: Any, kwargs: dict[str, Any], rows: list[_Row], t
         args_of_one, kwargs_of_one = tree_map_only(_Row, lambda _: next(rest), (args, kwargs))
         return func(*args_of_one, **kwargs_of_one)
 
+    if rows[0].shape and any(row.neighbor for row in rows):
+        tell_of_fallback(name, "there is no rule for it on a row")
     return torch.vmap(on_one, randomness="different")(*map(table, rows))
 
 

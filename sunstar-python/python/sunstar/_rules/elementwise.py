@@ -6,7 +6,7 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -87,9 +87,22 @@ def _elu(x: Value, alpha: float, scale: float = 1.0) -> Value:
     return (x > 0).select(x, (x > 0).select(0, x).apply("exp_m1") * alpha) * scale
 
 
-def _clamp(x: Value, low: Value | float, high: Value | float) -> Value:
-    raised = (x < low).select(low, x)
-    return (raised > high).select(high, raised)
+def _clamp_passes_ties() -> bool:
+    """Whether an element on a bound gets the whole gradient, as in older versions of torch."""
+    with torch.inference_mode(False), torch.enable_grad():
+        clamped = torch.zeros(1, device="cpu", requires_grad=True).clamp(min=0)
+        # Called by itself, the step starts none of autograd's threads.
+        return bool(cast(Any, clamped.grad_fn)(torch.ones_like(clamped)))
+
+
+_PASSES_TIES = _clamp_passes_ties()
+
+
+def _clamp(x: Value, low: Value, high: Value, has_tensor: bool) -> Value:
+    if has_tensor and not _PASSES_TIES:
+        return x.apply("maximum", low).apply("minimum", high)
+    raised = x.apply("lt" if _PASSES_TIES else "le", low).select(low, x)
+    return raised.apply("gt" if _PASSES_TIES else "ge", high).select(high, raised)
 
 
 def _gelu_by_tanh(x: Value) -> Value:
@@ -218,7 +231,8 @@ def softplus(r: Recording, input: Tensor, beta: float = 1.0, threshold: float = 
 def clamp(r: Recording, input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Node | None:
     if min is None and max is None:
         return None
-    return each(r, _clamp, input, -math.inf if min is None else min, math.inf if max is None else max)
+    bounds = -math.inf if min is None else min, math.inf if max is None else max
+    return each(r, _clamp, input, *bounds, settings=[any(isinstance(it, Tensor) for it in bounds)])
 
 
 @rule("clamp_min", in_place=True)

@@ -76,7 +76,7 @@ def _scatter(r: Recording, into: Tensor, dim: int, index: Tensor, src: Tensor, h
     if src.shape != (end.edges, *into.shape[1:]) or src.dtype != into.dtype or src.device != into.device:
         raise Unsupported("its terms do not match its index and its target")
     if how not in ("sum", "mean", "amax", "amin") or not fill and (how != "sum" or not counts):
-        raise Unsupported("it is neither a sum nor a mean, maximum or minimum into a new tensor")
+        raise Unsupported("it is neither a sum, nor a mean, maximum or minimum into a tensor made after the gather")
     start = fill.params[0] if fill else 0.0
 
     if isinstance(src, Lazy) and is_constant and how == "sum" and counts:
@@ -162,6 +162,18 @@ for _name, _number in [("zeros", 0), ("ones", 1)]:
     rule(_name, starts=True)(lambda r, *size, _n=_number, **options: _filled(r, None, size, _n, options))
     rule(f"new_{_name}", starts=True)(lambda r, x, *size, _n=_number, **options: _filled(r, x, size, _n, options))
     rule(f"{_name}_like", starts=True)(lambda r, x, _n=_number, **options: _filled(r, x, [x.shape], _n, options))
+
+
+@rule("full", starts=True)
+def full(r: Recording, size: Any, fill_value: float, **options: Any) -> Node | None:
+    # A whole number would make a tensor of whole numbers.
+    is_real = isinstance(fill_value, float) or options.get("dtype")
+    return _filled(r, None, [size], fill_value, options) if is_real else None
+
+
+@rule("full_like", starts=True)
+def full_like(r: Recording, input: Tensor, fill_value: float, **options: Any) -> Node | None:
+    return _filled(r, input, [input.shape], fill_value, options)
 
 
 @rule("new_full", starts=True)
