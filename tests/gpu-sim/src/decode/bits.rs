@@ -133,6 +133,12 @@ pub fn field(site: &mut Site) -> Result<Action> {
             into & !mask | field.unbounded_shl(start & 255) & mask
         })),
         _ if element != Type::U32 => Err(wrong_type(element)),
+        "bmsk" => {
+            let kept = if site.one_of(&["clamp", "wrap"])? == "clamp" { u32::MAX } else { 31 };
+            site.map2(move |start: u32, length: u32| {
+                (!u32::MAX.unbounded_shl(length & kept)).unbounded_shl(start & kept)
+            })
+        }
         "prmt" => site.map3(permute),
         "lop3" => site.map4(|a: u32, b: u32, c: u32, table: u32| {
             let term = |row: u32, bit: u32, value: u32| if row & bit != 0 { value } else { !value };

@@ -165,7 +165,7 @@ fn operation(mut site: Site) -> Result<Action> {
     let is_float = site.has_float_type();
     let action = match site.name {
         "mov" | "selp" | "and" | "or" | "xor" | "not" | "shl" | "shr" => bits::logic(&mut site),
-        "popc" | "clz" | "brev" | "bfind" | "bfe" | "bfi" | "prmt" | "shf" | "lop3" => bits::field(&mut site),
+        "popc" | "clz" | "brev" | "bfind" | "bfe" | "bfi" | "bmsk" | "prmt" | "shf" | "lop3" => bits::field(&mut site),
         "setp" => bits::compare(&mut site),
         "cvt" => convert::convert(&mut site),
         "add" | "sub" | "mul" | "fma" | "mad" if is_float => float::arithmetic(&mut site),
