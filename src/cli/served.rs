@@ -19,8 +19,9 @@ pub struct Written {
 }
 
 impl Served {
+    /// A call may compile, and then has temporary files to clear away.
     pub fn run(&self, inputs: Inputs, output: &str) -> Result<Tensor> {
-        self.program.run(&self.state, &inputs.matmul(self.matmul), output)
+        signals::after(|| self.program.run(&self.state, &inputs.matmul(self.matmul), output))
     }
 
     /// Refuses results that are not finite. From here on there is a file to finish, so a signal waits.

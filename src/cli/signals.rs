@@ -55,6 +55,17 @@ pub fn defer() {
     IS_DEFERRED.store(true, SeqCst);
 }
 
+/// Holds a signal back until `work` is done, and then lets it do what it would have done.
+pub fn after<T>(work: impl FnOnce() -> T) -> T {
+    let was_deferred = IS_DEFERRED.swap(true, SeqCst);
+    let done = work();
+    IS_DEFERRED.store(was_deferred, SeqCst);
+    if came() && !was_deferred {
+        super::report::exit_now(STATUS, format_args!("{STOPPED}"));
+    }
+    done
+}
+
 pub fn came() -> bool {
     FIRST.load(SeqCst) != u64::MAX
 }

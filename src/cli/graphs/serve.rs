@@ -33,6 +33,6 @@ pub fn write_answers(served: &Served, data: &Dataset, out: &Path) -> Outcome<Wri
     } else {
         write_npy(out, &[count, width], &answers)?;
     }
-    let what = format!("{width} numbers for each of {count} graphs");
+    let what = format!("{width} number{} for each of {count} graphs", if width == 1 { "" } else { "s" });
     Ok(Written { what, counts: json!({ "graphs": count, "outputs": width }) })
 }
