@@ -12,6 +12,8 @@ DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>|<h[34] class=
 
 
 def declarations(page: str) -> Iterator[str]:
+    # A long enum's variants are behind a button.
+    page = re.sub(r'<summary class="hideme">.*?</summary>', "", page)
     own, _, automatic = page.split('id="blanket-implementations"')[0].partition('id="synthetic-implementations"')
     for part, wanted in ((own, ""), (automatic, r"\b(Send|Sync) for")):
         for match in DECLARATION.finditer(part):
