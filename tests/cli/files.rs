@@ -6,7 +6,7 @@ use safetensors::SafeTensors;
 
 const DATA: &str = "--data edges.csv --vertices vertices.csv --device reference";
 
-/// A folder with the files of `released`. Sunstar 0.1.0 made them with [`DATA`], `--hidden 3` and `--seed 5`: the
+/// A folder with the files of `released`. Those of format 1 were made with [`DATA`], `--hidden 3` and `--seed 5`: the
 /// checkpoint after two epochs, and the weights and their logits after four.
 fn released() -> Folder {
     let folder = Folder::new();
@@ -27,8 +27,13 @@ fn assert_notes(output: &Output, expected: &str) {
 
 #[track_caller]
 fn assert_infers_as_released(folder: &Folder, flags: &str) {
-    folder.stdout(&format!("infer {DATA} {flags} --out out.csv"));
-    let [found, expected] = ["out.csv", "logits.csv"].map(|name| {
+    assert_answers(folder, &format!("{DATA} {flags}"), "logits.csv");
+}
+
+#[track_caller]
+fn assert_answers(folder: &Folder, flags: &str, answers: &str) {
+    folder.stdout(&format!("infer {flags} --out out.csv"));
+    let [found, expected] = ["out.csv", answers].map(|name| {
         let text = folder.text(name);
         let cells: Vec<&str> = text.split([',', '\n']).collect();
         let words: String = cells.iter().filter(|cell| cell.parse::<f64>().is_err()).copied().collect();
@@ -50,6 +55,17 @@ fn released_files_infer_and_resume() {
     assert_notes(&folder.run(&format!("train {DATA} {resume} --epochs 4 --save new")), "does not say which flags");
     assert!(folder.read("checkpoint.safetensors.old") == old);
     assert_infers_as_released(&folder, "--weights new");
+}
+
+/// These are of format 2, with the answers that they gave when they were saved.
+#[test]
+fn stored_notes_of_links_graphs_and_embedded_ids_mean_what_they_did() {
+    let folder = released();
+    let cases = [("links", "shop.yaml"), ("graphs", "molecules.yaml"), ("embedded", "edges.csv --vertices labels.csv")];
+    for (name, data) in cases {
+        let flags = format!("--data {data} --weights {name}.safetensors --device reference");
+        assert_answers(&folder, &flags, &format!("{name}-answers.csv"));
+    }
 }
 
 #[test]

@@ -97,6 +97,20 @@ fn a_saved_program_holds_its_table_whole() -> Result<()> {
     Ok(())
 }
 
+/// The file was saved from `program(5)` with the weights of seed 3.
+#[test]
+fn a_table_in_a_saved_program_of_format_1_trains_as_it_did() -> Result<()> {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/table-1.sunstar");
+    let device = Device::reference();
+    let [found, expected] = [(Program::load(path)?, 0), (program(5), 3)].map(|(program, seed)| {
+        let mut state = program.init(&device, seed).unwrap();
+        program.step(&mut state, &batch(&device, &[4, 0, 4], 1.0), []).unwrap();
+        contents(&state)
+    });
+    assert_eq!(found, expected);
+    Ok(())
+}
+
 #[test]
 fn misuse_is_refused_with_its_cause() {
     let refused = |expected: &str, body: &dyn for<'t> Fn(Scope<'t>, Value<'t>, Value<'t>)| {
