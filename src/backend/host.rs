@@ -8,8 +8,9 @@ use std::sync::Arc;
 const HUGE_PAGE: usize = 2 << 20;
 /// Rows are moved in pieces of this size, and fetched this far ahead.
 const PIECE_BYTES: usize = 256 << 10;
-#[cfg(target_arch = "x86_64")]
 const ROWS_AHEAD: usize = 12;
+/// So many bytes of rows would not stay in a core's cache anyway.
+const STREAMED_BYTES: usize = 8 << 20;
 
 pub(super) struct HostHeap;
 
@@ -102,19 +103,58 @@ unsafe fn move_rows<const PUTS: bool>([table, list]: [&Memory; 2], row_bytes: us
     assert!(rows.iter().all(|row| (row + 1) * row_bytes <= table.len()));
     let ([table, list], piece) = ([table, list].map(Memory::address), PIECE_BYTES.div_ceil(row_bytes.max(1)));
     let place = |start: u64, row: usize| (start as usize + row * row_bytes) as *mut u8;
+    let streams = rows.len() * row_bytes >= STREAMED_BYTES && (table | list | row_bytes as u64).is_multiple_of(64);
     share(rows.len().div_ceil(piece), &|number| {
         for at in number * piece..rows.len().min((number + 1) * piece) {
-            #[cfg(target_arch = "x86_64")]
-            for line in (0..row_bytes.min(512)).step_by(64) {
-                use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-                let later = place(table, rows[(at + ROWS_AHEAD).min(rows.len() - 1)]).wrapping_add(line);
-                // SAFETY: every such processor has the instruction, which reads nothing.
-                unsafe { _mm_prefetch::<_MM_HINT_T0>(later.cast()) };
+            if !(PUTS && streams) {
+                lines::fetch(place(table, rows[(at + ROWS_AHEAD).min(rows.len() - 1)]), row_bytes.min(512));
             }
             let (listed, in_table) = (place(list, at), place(table, rows[at]));
             let (from, to) = if PUTS { (listed, in_table) } else { (in_table, listed) };
-            // SAFETY: both rows are within their blocks, and the caller vouches for the one that is written.
-            unsafe { std::ptr::copy_nonoverlapping(from, to, row_bytes) };
+            // SAFETY: both rows are within their blocks, and the caller vouches for the one that is written. Streamed
+            // rows are whole lines, and the fence follows.
+            unsafe {
+                if streams {
+                    lines::stream(from, to, row_bytes)
+                } else {
+                    std::ptr::copy_nonoverlapping(from, to, row_bytes)
+                }
+            }
         }
+        lines::fence();
     });
+}
+
+/// Control of the cache's lines.
+#[cfg(target_arch = "x86_64")]
+mod lines {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_load_si128, _mm_prefetch, _mm_sfence, _mm_stream_si128};
+
+    pub fn fetch(start: *const u8, bytes: usize) {
+        // SAFETY: every such processor has the instruction, which reads nothing.
+        (0..bytes).step_by(64).for_each(|at| unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(at).cast()) });
+    }
+
+    /// Copies past the cache, so the lines that are overwritten are not read first.
+    ///
+    /// # Safety
+    /// As for a copy, of whole lines. The thread calls [`fence`] before anyone uses what was written.
+    pub unsafe fn stream(from: *const u8, to: *mut u8, bytes: usize) {
+        for at in (0..bytes).step_by(16) {
+            // SAFETY: the caller vouches for both addresses.
+            unsafe { _mm_stream_si128(to.add(at).cast(), _mm_load_si128(from.add(at).cast())) };
+        }
+    }
+
+    pub fn fence() {
+        // SAFETY: every such processor has the instruction.
+        unsafe { _mm_sfence() };
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod lines {
+    pub use std::ptr::copy_nonoverlapping as stream;
+    pub fn fetch(_: *const u8, _: usize) {}
+    pub fn fence() {}
 }

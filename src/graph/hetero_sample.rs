@@ -94,6 +94,12 @@ impl HeteroSampler {
     /// The blocks that lead to `targets`. The same seed gives the same sample.
     pub fn sample(&self, targets: &Targets, seed: u64) -> Result<HeteroSample> {
         let (mut sample, hidden) = self.start(targets, seed)?;
+        // Hidden edges end at targets, which without times have no rows but the first.
+        let may_hide: Vec<usize> = sample
+            .sets
+            .iter()
+            .map(|rows| if targets.times.is_none() { rows.vertices.len() } else { usize::MAX })
+            .collect();
         for layer in (0..self.layers).rev() {
             let counts: Vec<usize> = sample.sets.iter().map(|rows| rows.vertices.len()).collect();
             let (stream, mut drawn, mut chosen) =
@@ -121,7 +127,7 @@ impl HeteroSampler {
                 for ([source, edge], place) in edges.into_iter().zip(destinations) {
                     let (vertex, time) =
                         (sample.sets[to].vertices[place as usize], sample.sets[to].times[place as usize]);
-                    if !hidden.contains(&(at, source, vertex as u32)) {
+                    if place as usize >= may_hide[to] || !hidden.contains(&(at, source, vertex as u32)) {
                         src.push(sample.sets[from].place(source, time));
                         dst.push(place);
                         ids.push(edge as usize);

@@ -84,6 +84,22 @@ fn a_steps_memory_does_not_follow_the_table_which_stays_in_place() {
     assert_eq!(peaks[0], peaks[1]);
 }
 
+/// So many rows are moved past the cache. Adagrad's first step on a positive gradient is its rate.
+#[test]
+fn a_step_on_ten_megabytes_of_rows_writes_just_those() -> Result<()> {
+    let (rows, device) = (50_000, Device::cpu());
+    let program = Program::trace(|t| {
+        let picked = t.table("table", rows, [64], Init::Uniform(1.0)).pick(t.vertices("batch").ids("id", rows));
+        Adagrad::new(0.5).minimize(t, picked.sum(0).rows().sum());
+    })?;
+    let (mut state, ids) = (program.init(&device, 0)?, Vec::from_iter((0..rows).rev().filter(|row| row % 5 > 0)));
+    let before = state.get("table")?.to_vec::<f32>()?;
+    program.step(&mut state, &Inputs::new().tensor("id", &Tensor::new(&device, [ids.len()], &ids)?), [])?;
+    let expected = (0..).zip(before).map(|(at, x)| if at / 64 % 5 > 0 { x - 0.5 } else { x });
+    assert!(expected.eq(state.get("table")?.to_vec::<f32>()?));
+    Ok(())
+}
+
 #[test]
 fn a_saved_program_holds_its_table_whole() -> Result<()> {
     let (program, device, folder) = (program(ROWS), Device::cpu(), tempfile::tempdir().unwrap());
