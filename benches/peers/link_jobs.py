@@ -117,6 +117,9 @@ def friends(_: str, path: Path, epochs: int) -> Work:
     graph = dgl.graph(tuple(torch.cat([pairs[:kept], pairs[:kept].flip(1)]).T), num_nodes=count)
     table = nn.Embedding.from_pretrained(0.1 * torch.randn(count, WIDTH), freeze=False, sparse=True)
     layers = nn.ModuleList(dgl.nn.SAGEConv(WIDTH, WIDTH, "mean") for _ in range(2))
+    # As PyG's layer starts, and so Sunstar's. DGL's own weights start 2.4 times as large.
+    for linear in (linear for layer in layers for linear in (layer.fc_self, layer.fc_neigh)):
+        linear.reset_parameters()
     sampler = dgl.dataloading.NeighborSampler([10, 10])
 
     def scored(links: Tensor, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
