@@ -93,7 +93,8 @@ class Bench:
         )
 
     def cargo_bench(self, name: str, *args: object) -> Report:
-        return self.run(["cargo", "bench", "--quiet", "--bench", name, "--", *args])
+        with tempfile.TemporaryDirectory() as cache:
+            return self.run(["cargo", "bench", "--quiet", "--bench", name, "--", *args], SUNSTAR_CACHE=cache)
 
     def ours(
         self,
@@ -218,7 +219,7 @@ def kernels(bench: Bench) -> str:
     return (
         table("sweep on arxiv-like | generated, ms | floor.c, ms | ratio", sweeps)
         + table("matmul | Sunstar, GFLOP/s | MKL, GFLOP/s | ratio", products)
-        + table("graph | heads x width | a sum, ns an edge | attention's three sweeps, ns an edge", ours["shapes"])
+        + table("graph | heads x width | a sum, ns an edge | attention both ways, ns an edge", ours["shapes"])
     )
 
 
@@ -251,10 +252,10 @@ def memory(bench: Bench) -> str:
 
 
 def added_edges(bench: Bench) -> str:
-    """The peak memory that separates arxiv-like from a tenth of its edges."""
+    """The peak memory that separates arxiv-like from half of its edges, which are enough to be given a tour too."""
     with np.load(bench.data("arxiv-like")) as file:
         edges = file["edge_index"]
-        kept = edges.shape[1] // 10
+        kept = edges.shape[1] // 2
         np.savez(bench.data("arxiv-thinned"), **dict(file) | {"edge_index": edges[:, :kept]})
     rows = []
     for model in ("gat", "gatv2", "transformer"):

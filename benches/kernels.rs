@@ -13,8 +13,7 @@ fn main() -> Result<()> {
         args.first().and_then(|threads| threads.parse().ok()).map_or_else(Device::cpu, Device::cpu_with_threads);
     let first = args.get(1).map_or_else(|| Ok(Dataset::builtin()), Dataset::open)?.graph().with_self_loops()?;
     let (sum, attention) = (sum(&device, &first, 64)?, attention(&device, &first, 8, 8)?);
-    let floor =
-        json!({ "sum": sum, "gat forward": attention[0], "backward dst": attention[1], "backward src": attention[2] });
+    let floor = json!({ "sum": sum, "gat forward": attention[0], "gat backward": attention[1] });
 
     let mut shapes = Vec::new();
     let mut measure = |name: &str, graph: &Graph, heads: usize, width: usize| -> Result<()> {
@@ -53,8 +52,9 @@ fn fastest(kinds: &[&str], call: impl Fn() -> Result<()>) -> Result<Vec<Span>> {
     outcome.map(|()| best)
 }
 
+/// Without the number that a step of a wave has.
 fn title(span: &Span) -> &str {
-    span.frames.last().map_or("", String::as_str)
+    span.frames.last().map_or("", |title| title.trim_start_matches(|letter: char| !letter.is_alphabetic()))
 }
 
 fn milliseconds(span: &Span) -> f64 {
@@ -74,8 +74,8 @@ fn sum(device: &Device, graph: &Graph, width: usize) -> Result<f64> {
     Ok(fastest(&["sweep"], || program.run(&state, &inputs, "y").map(drop))?.iter().map(milliseconds).sum())
 }
 
-/// The forward sweep, and the backward ones by destination and by source.
-fn attention(device: &Device, graph: &Graph, heads: usize, width: usize) -> Result<Vec<f64>> {
+/// All work of the forward call, and of the backward one.
+fn attention(device: &Device, graph: &Graph, heads: usize, width: usize) -> Result<[f64; 2]> {
     let program = Program::trace(|t| {
         let vertices = t.vertices("vertices");
         let [x, left, right] =
@@ -91,11 +91,11 @@ fn attention(device: &Device, graph: &Graph, heads: usize, width: usize) -> Resu
         Inputs::new().graph("g", graph).tensor("x", &rows(width)?).tensor("left", &rows(1)?).tensor("right", &rows(1)?);
     let (state, vjp, cotangent) =
         (program.init(device, 0)?, program.vjp(&["y"], &["x", "left", "right"])?, [rows(width)?]);
-    let spans =
-        fastest(&["sweep", "rows"], || vjp.forward(&state, &inputs, Mode::Eval)?.1.backward(&cotangent).map(drop))?;
-    let phase =
-        |span: &Span| usize::from(span.frames[1] == "vjp backward") + usize::from(title(span).ends_with("by src"));
-    Ok((0..3).map(|wanted| spans.iter().filter(|span| phase(span) == wanted).map(milliseconds).sum()).collect())
+    let spans = fastest(&["sweep", "rows", "scatter"], || {
+        vjp.forward(&state, &inputs, Mode::Eval)?.1.backward(&cotangent).map(drop)
+    })?;
+    let is_backward = |span: &Span| span.frames[1] == "vjp backward";
+    Ok([false, true].map(|wanted| spans.iter().filter(|span| is_backward(span) == wanted).map(milliseconds).sum()))
 }
 
 /// The GFLOP/s of a dense layer's three products.

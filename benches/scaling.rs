@@ -26,8 +26,29 @@ fn main() -> Result<()> {
         [],
     )?;
     rows.push(json!(["the first step of a chain of 10,000 operators, s", began.elapsed().as_secs_f64()]));
+    rows.push(json!(["the first step of a GCNII of 64 layers, s", deep_first_step()?]));
     println!("{}", json!({ "rows": rows }));
     Ok(())
+}
+
+/// GCNII (Chen et al., 2020) differs from layer to layer by a constant.
+fn deep_first_step() -> Result<f64> {
+    let (began, device) = (Instant::now(), Device::cpu());
+    let program = Program::trace(|t| {
+        let vertices = t.vertices("vertices");
+        let (g, first) = (t.edges("g", vertices, vertices), vertices.input("x", [16]).linear(t / "in", 64).relu());
+        let layer = |h, number: usize| {
+            let mixed = Appnp::new(1, 0.0).apply(t, g, Value::dropout(h, 0.6)) * 0.9 + first * 0.1;
+            let (weight, share) = ((t / number).param("w", [64, 64], Init::Glorot), (0.5 / number as f64).ln_1p());
+            (mixed * (1.0 - share) + mixed.matmul(weight) * share).relu()
+        };
+        let logits = (1..=64).fold(first, layer).linear(t / "out", 7);
+        Adam::new(0.01).minimize(t, logits.log_softmax(0).slice(0, ..1).rows().mean());
+    })?;
+    let x = Tensor::new(&device, [2, 16], &[0.5f32; 32])?;
+    let inputs = Inputs::new().graph("g", &Graph::new(2, [(0, 1)])?).tensor("x", &x);
+    program.step(&mut program.init(&device, 0)?, &inputs, [])?;
+    Ok(began.elapsed().as_secs_f64())
 }
 
 fn long_program(length: u32, is_chain: bool) -> Result<Program> {
