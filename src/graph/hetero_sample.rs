@@ -1,11 +1,12 @@
 //! Samples neighbourhoods over several relations, by weight and in time.
 //!
-//! Invariants: a vertex's draws follow from the seed, the hop, the relation and the vertex; and nothing here takes a
-//! time that follows the size of the graph, once its relations are sorted.
+//! Invariants: a vertex's draws follow from the seed, the hop, the relation and the vertex; and after the first sample,
+//! none takes a time that follows the size of the graph.
 
 use super::hetero::Relation;
+use super::places::SparePlaces;
 use super::sample::choose;
-use super::{Graph, HeteroGraph, IndexMap, Targets, check_count};
+use super::{Graph, HeteroGraph, IndexMap, NONE, Targets, check_count};
 use crate::base::hash::Stream;
 use crate::base::{Error, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -23,7 +24,7 @@ const EVER: i64 = i64::MAX;
 ///     .times("buys", &[10, 20, 30])?;
 /// let sampler = HeteroSampler::new(&shop, [5]);
 /// let sample = sampler.sample(&Targets::vertices("item", &[2]).at(&[30]), 0)?;
-/// assert_eq!((sample.vertices("user")?, sample.edge_ids(0, "buys")?), (&[0][..], &[1][..]));
+/// assert_eq!((sample.vertices("user")?, sample.edge_ids(0, "buys")?), (&[0][..], vec![1]));
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -33,6 +34,8 @@ pub struct HeteroSampler {
     layers: usize,
     /// For each relation and layer.
     fanouts: Vec<Vec<usize>>,
+    /// For each set.
+    spare_places: Vec<SparePlaces>,
 }
 
 /// The part of a [`HeteroGraph`] that some targets' outputs depend on.
@@ -43,8 +46,8 @@ pub struct HeteroSampler {
 pub struct HeteroSample {
     whole: HeteroGraph,
     sets: Vec<Rows>,
-    /// For each layer and relation, a block and its edges' numbers in the whole graph.
-    blocks: Vec<Vec<(Graph, Vec<usize>)>>,
+    /// For each layer and relation, a block and where its edges are among the relation's sorted ones.
+    blocks: Vec<Vec<(Graph, Vec<u32>)>>,
     targets: Vec<usize>,
     links: Option<Graph>,
 }
@@ -53,21 +56,24 @@ pub struct HeteroSample {
 struct Rows {
     vertices: Vec<usize>,
     times: Vec<i64>,
-    /// The rows without a time have a smaller table, which more often is in cache.
-    places: (FxHashMap<u32, u32>, FxHashMap<(u32, i64), u32>),
+    /// While the sample is drawn: each vertex's row without a time, and the rows with one.
+    places: Vec<u32>,
+    timed_places: FxHashMap<(u32, i64), u32>,
 }
 
 impl Rows {
+    #[inline]
     fn place(&mut self, vertex: u32, time: i64) -> u32 {
-        let new = || {
+        let place = match time {
+            EVER => &mut self.places[vertex as usize],
+            _ => self.timed_places.entry((vertex, time)).or_insert(NONE),
+        };
+        if *place == NONE {
+            *place = self.vertices.len() as u32;
             self.vertices.push(vertex as usize);
             self.times.push(time);
-            self.vertices.len() as u32 - 1
-        };
-        match time {
-            EVER => *self.places.0.entry(vertex).or_insert_with(new),
-            _ => *self.places.1.entry((vertex, time)).or_insert_with(new),
         }
+        *place
     }
 }
 
@@ -77,8 +83,9 @@ type Hidden = FxHashSet<(usize, u32, u32)>;
 impl HeteroSampler {
     /// A sampler that keeps at most `fanouts[layer]` in-edges of a vertex in each relation. `usize::MAX` keeps all.
     pub fn new(graph: &HeteroGraph, fanouts: impl AsRef<[usize]>) -> Self {
-        let fanouts = fanouts.as_ref();
-        Self { graph: graph.clone(), layers: fanouts.len(), fanouts: vec![fanouts.to_vec(); graph.relations.len()] }
+        let (layers, fanouts) = (fanouts.as_ref().len(), vec![fanouts.as_ref().to_vec(); graph.relations.len()]);
+        let spare_places = graph.sets().map(|(_, count)| SparePlaces::new(count)).collect();
+        Self { graph: graph.clone(), layers, fanouts, spare_places }
     }
 
     /// Gives one relation fan-outs of its own.
@@ -102,12 +109,10 @@ impl HeteroSampler {
             .collect();
         for layer in (0..self.layers).rev() {
             let counts: Vec<usize> = sample.sets.iter().map(|rows| rows.vertices.len()).collect();
-            let (stream, mut drawn, mut chosen) =
-                (Stream::new(seed, "hetero").fork(layer as u64), Vec::new(), Vec::new());
+            let (stream, mut drawn) = (Stream::new(seed, "hetero").fork(layer as u64), Vec::new());
             for (at, relation) in self.graph.relations.iter().enumerate() {
                 let ([from, to], sorted, stream) = (relation.ends, relation.sorted(), stream.fork(at as u64));
-                let mut destinations = Vec::new();
-                chosen.clear();
+                let (mut chosen, mut destinations) = (Vec::new(), Vec::new());
                 for (place, (&vertex, &time)) in
                     (0u32..).zip(sample.sets[to].vertices.iter().zip(&sample.sets[to].times)).take(counts[to])
                 {
@@ -117,30 +122,29 @@ impl HeteroSampler {
                 }
                 check_count(chosen.len() + sample.sets[from].vertices.len(), "edges and vertices")?;
                 // In a loop of their own, the cache misses overlap.
-                let edges: Vec<[u32; 2]> =
-                    chosen.iter().map(|&it| [&sorted.sources, &sorted.edges].map(|all| all[it as usize])).collect();
-                if targets.times.is_none() {
-                    sample.sets[from].places.0.reserve(edges.len().min(self.graph.sets[from].1) / 2);
-                }
-                let [mut src, mut dst] = [(); 2].map(|()| Vec::with_capacity(edges.len() + IndexMap::PADDING));
-                let mut ids = Vec::with_capacity(edges.len());
-                for ([source, edge], place) in edges.into_iter().zip(destinations) {
+                let sources: Vec<u32> = chosen.iter().map(|&position| sorted.sources[position as usize]).collect();
+                let [mut src, mut dst, mut positions] =
+                    [(); 3].map(|()| Vec::with_capacity(chosen.len() + IndexMap::PADDING));
+                for ((source, place), position) in sources.into_iter().zip(destinations).zip(chosen) {
                     let (vertex, time) =
                         (sample.sets[to].vertices[place as usize], sample.sets[to].times[place as usize]);
                     if place as usize >= may_hide[to] || !hidden.contains(&(at, source, vertex as u32)) {
                         src.push(sample.sets[from].place(source, time));
                         dst.push(place);
-                        ids.push(edge as usize);
+                        positions.push(position);
                     }
                 }
-                drawn.push((relation.ends, src, dst, ids));
+                drawn.push((relation.ends, src, dst, positions));
             }
-            let block = |([from, to], src, dst, ids): ([usize; 2], _, _, _)| {
-                (Graph::from_checked(sample.sets[from].vertices.len(), counts[to], src, dst), ids)
+            let block = |([from, to], src, dst, positions): ([usize; 2], _, _, _)| {
+                (Graph::from_checked(sample.sets[from].vertices.len(), counts[to], src, dst), positions)
             };
             sample.blocks.insert(0, drawn.into_iter().map(block).collect());
         }
-        sample.sets.iter_mut().for_each(|rows| rows.places = Default::default());
+        for (rows, spare) in sample.sets.iter_mut().zip(&self.spare_places) {
+            spare.give_back(std::mem::take(&mut rows.places), &rows.vertices);
+            rows.timed_places = FxHashMap::default();
+        }
         Ok(sample)
     }
 
@@ -151,7 +155,8 @@ impl HeteroSampler {
             return Err(Error::input(format!("there are {} times for {count} targets", times.len())));
         }
         check_count(count.saturating_mul(targets.negatives.saturating_add(2)), "targets and negatives")?;
-        let (mut sets, mut hidden) = (vec![Rows::default(); graph.sets.len()], Hidden::default());
+        let empty = |spare: &SparePlaces| Rows { places: spare.take(), ..Rows::default() };
+        let (mut sets, mut hidden) = (Vec::from_iter(self.spare_places.iter().map(empty)), Hidden::default());
         let mut place = |set: usize, vertex: usize, target: usize| {
             let (name, size) = &graph.sets[set];
             if vertex >= *size {
@@ -244,8 +249,9 @@ impl HeteroSample {
     }
 
     /// The edge of the whole graph that each of those is, for taking rows of edge features.
-    pub fn edge_ids(&self, layer: usize, relation: &str) -> Result<&[usize]> {
-        Ok(&self.drawn(layer, relation)?.1)
+    pub fn edge_ids(&self, layer: usize, relation: &str) -> Result<Vec<usize>> {
+        let edges = &self.whole.relations[self.whole.find(relation)?].sorted().edges;
+        Ok(self.drawn(layer, relation)?.1.iter().map(|&position| edges[position as usize] as usize).collect())
     }
 
     /// Each block, with its layer and its relation's name.
@@ -256,7 +262,7 @@ impl HeteroSample {
         })
     }
 
-    fn drawn(&self, layer: usize, relation: &str) -> Result<&(Graph, Vec<usize>)> {
+    fn drawn(&self, layer: usize, relation: &str) -> Result<&(Graph, Vec<u32>)> {
         let missing = || Error::input(format!("there is no layer {layer} among {}", self.blocks.len()));
         Ok(&self.blocks.get(layer).ok_or_else(missing)?[self.whole.find(relation)?])
     }

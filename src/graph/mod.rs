@@ -15,6 +15,7 @@ mod lattice;
 mod loader;
 mod memo;
 mod neighbors;
+mod places;
 mod sample;
 mod share;
 mod targets;

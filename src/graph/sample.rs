@@ -2,8 +2,8 @@
 //!
 //! Invariant: a vertex's draws follow from the seed, the hop and the vertex, so threads never change a sample.
 
+use super::places::SparePlaces;
 use super::{Graph, NONE, check_count};
-use crate::base::fork::Lock;
 use crate::base::hash::Stream;
 use crate::base::parallel::{cores, in_parallel};
 use crate::base::{Error, Result};
@@ -29,8 +29,7 @@ pub struct Sampler {
     graph: Graph,
     fanouts: Arc<[usize]>,
     threads: Option<usize>,
-    /// Arrays with [`NONE`] for each vertex, kept between calls so that a sample costs only its own size.
-    spare_places: Arc<Lock<Vec<Vec<u32>>>>,
+    spare_places: SparePlaces,
 }
 
 /// The part of a graph that some targets' outputs depend on.
@@ -57,7 +56,8 @@ impl Sample {
 impl Sampler {
     /// A sampler that keeps at most `fanouts[layer]` in-edges of a vertex. `usize::MAX` keeps all.
     pub fn new(graph: &Graph, fanouts: impl AsRef<[usize]>) -> Self {
-        Self { graph: graph.clone(), fanouts: fanouts.as_ref().into(), threads: None, spare_places: Arc::default() }
+        let spare_places = SparePlaces::new(graph.source_count());
+        Self { graph: graph.clone(), fanouts: fanouts.as_ref().into(), threads: None, spare_places }
     }
 
     /// The most threads that draw one sample: by default one a core, or only the caller's if that is in a rayon pool.
@@ -75,8 +75,7 @@ impl Sampler {
             return Err(Error::input(format!("target {at} is vertex {}, but there are {count} vertices", targets[at])));
         }
         check_count(targets.len() + count, "targets and vertices")?;
-        let spare = || self.spare_places.lock();
-        let mut places = spare().pop().unwrap_or_else(|| vec![NONE; count]);
+        let mut places = self.spare_places.take();
         let mut sample =
             Sample { vertices: targets.to_vec(), blocks: Vec::new(), whole: self.graph.clone(), positions: Vec::new() };
         (0..targets.len()).rev().for_each(|at| places[targets[at]] = at as u32);
@@ -101,8 +100,7 @@ impl Sampler {
             sample.blocks.insert(0, Graph::from_checked(sample.vertices.len(), destinations, src, dst));
             sample.positions.insert(0, positions);
         }
-        sample.vertices.iter().for_each(|&vertex| places[vertex] = NONE);
-        spare().push(places);
+        self.spare_places.give_back(places, &sample.vertices);
         let vertices: Arc<[u32]> = sample.vertices.iter().map(|&vertex| vertex as u32).collect();
         sample.blocks.iter().for_each(|block| block.set_whole(&self.graph, &vertices));
         Ok(sample)

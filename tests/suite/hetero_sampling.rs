@@ -41,7 +41,7 @@ fn drawn<'a>(graph: &'a HeteroGraph, sample: &HeteroSample) -> Vec<Drawn<'a>> {
     let mut all = Vec::new();
     for (layer, [src, name, dst]) in (0..2).flat_map(|layer| graph.relations().map(move |names| (layer, names))) {
         let [sources, destinations] = [src, dst].map(|set| sample.vertices(set).unwrap());
-        for ((u, v), &edge) in sample.block(layer, name).unwrap().edges().zip(sample.edge_ids(layer, name).unwrap()) {
+        for ((u, v), edge) in sample.block(layer, name).unwrap().edges().zip(sample.edge_ids(layer, name).unwrap()) {
             assert_eq!(graph.graph(name).unwrap().edges().nth(edge), Some((sources[u], destinations[v])));
             assert_eq!(sample.times(src).unwrap()[u], sample.times(dst).unwrap()[v]);
             all.push((layer, name, edge, (sources[u], destinations[v]), v));
@@ -118,7 +118,7 @@ fn visible_links_stay_and_a_source_with_every_link_still_has_negatives() -> Resu
     let full = Graph::bipartite(1, 3, (0..3).map(|item| (0, item)))?;
     let sampler = HeteroSampler::new(&HeteroGraph::new().relation("user", "buys", "item", &full)?, [9]);
     let sample = sampler.sample(&Targets::links("buys", full.edges()).visible().negatives(2).filtered(&full), 0)?;
-    assert_eq!((sample.edge_ids(0, "buys")?, sample.links().unwrap().edge_count()), (&[0, 1, 2][..], 9));
+    assert_eq!((sample.edge_ids(0, "buys")?, sample.links().unwrap().edge_count()), (vec![0, 1, 2], 9));
     Ok(())
 }
 

@@ -166,7 +166,7 @@ impl Network {
             for (name, layer) in
                 relation.directions().flat_map(|name| (0..self.shape.layers()).map(move |layer| (name.clone(), layer)))
             {
-                let edges = sample.edge_ids(layer, &name)?.iter().map(|&at| seen[at].edge());
+                let edges = sample.edge_ids(layer, &name)?.into_iter().map(|at| seen[at].edge());
                 inputs = inputs.tensor(&format!("e{layer}.{name}"), &encoder.tensor(e, edges, &self.device)?);
             }
         }
