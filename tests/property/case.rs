@@ -1,6 +1,7 @@
 //! A program's graphs and inputs, with the values that are hard for floating point.
 
-use crate::program::{Declared, Fault, Input, MASKED, RELATIONS, Recipe, Rows};
+use crate::program::{Declared, Input, MASKED, RELATIONS, Rows};
+use crate::recipe::{Fault, Recipe};
 use crate::support::{numbers, random, typed};
 use fastrand::Rng;
 use sunstar::{DType, Device, Graph, Inputs, Mode, Program, Result, Tensor, Vjp};

@@ -5,12 +5,13 @@
 mod case;
 mod judge;
 mod program;
+mod recipe;
 #[path = "../support/mod.rs"]
 mod support;
 
 use case::{Case, Found};
 use judge::Judge;
-use program::{Fault, Recipe};
+use recipe::{Fault, Recipe};
 use std::ops::Range;
 use std::sync::Mutex;
 use sunstar::{DType, Device, Mode, Vjp};
