@@ -32,11 +32,17 @@ fn the_flag_writes_a_flame_graph_a_timeline_and_a_table() {
 
     // Two layers of three sweeps each, but the wide one's last is relayed by the sweep before it.
     let table = folder.text("out/kernels.txt");
-    assert_eq!(table.lines().filter(|line| line.contains("GB/s") && line.contains(" sweep ")).count(), 5, "{table}");
+    // A step of a wave has its number first.
+    let names_a_sweep =
+        |name: &str| name.trim_start_matches(|letter: char| !letter.is_alphabetic()).starts_with("sweep ");
+    assert_eq!(
+        table.lines().filter(|line| line.contains("GB/s") && line.split("  ").any(names_a_sweep)).count(),
+        5,
+        "{table}"
+    );
     let timeline: Value = serde_json::from_slice(&folder.read("out/timeline.json")).unwrap();
     let is_sweep = |event: &&Value| {
-        event["args"]["within"].as_str().unwrap().contains("step > ")
-            && event["name"].as_str().unwrap().contains("sweep ")
+        event["args"]["within"].as_str().unwrap().contains("step > ") && names_a_sweep(event["name"].as_str().unwrap())
     };
     assert_eq!(timeline["traceEvents"].as_array().unwrap().iter().filter(is_sweep).count(), 3 * 5);
 }
