@@ -7,6 +7,7 @@ use super::rebuild::{Goal, rebuild};
 use super::rules::Rewrites;
 use crate::ir::{NodeId, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
 
 /// Fixes `training`, and anchors each value that is differentiated against, so that no rewrite goes around it.
 pub(super) fn anchor(source: &Goal, training: bool, rewrites: Rewrites) -> Goal {
@@ -70,7 +71,7 @@ fn backward(b: &mut Builder, y: NodeId, anchors: &FxHashSet<NodeId>) -> FxHashMa
     let path = between(b, y, anchors);
     let on_path: FxHashSet<NodeId> = path.iter().copied().collect();
     let one = b.constant(1.0);
-    let mut cotangents = FxHashMap::from_iter([(y, (b.fit(one, b[y].ty), Mask::default()))]);
+    let mut cotangents = BTreeMap::from([(y, (b.fit(one, b[y].ty), Mask::default()))]);
     for &node in path.iter().rev() {
         let Some((cotangent, mask)) = cotangents.get(&node).filter(|_| b[node].op.has_gradient()).cloned() else {
             continue;
@@ -78,20 +79,28 @@ fn backward(b: &mut Builder, y: NodeId, anchors: &FxHashSet<NodeId>) -> FxHashMa
         b.origin = b[node].origin;
         b.origin.backward = true;
         let cotangent = in_precision_of(b, node, cotangent);
+        // The parts for an operand that is taken twice may cancel, so they meet before any other cotangent does.
+        let mut parts = BTreeMap::new();
         for (position, arg) in b[node].args.clone().into_iter().enumerate().filter(|(_, arg)| on_path.contains(arg)) {
             if let Some(part) = pull_back(b, node, position, cotangent, &mask) {
-                let mask = mask.pulled_back(b, node, position);
-                let sum = match cotangents.get(&arg) {
-                    Some((earlier, other)) => (b.add(*earlier, part), mask.either(b, other)),
-                    None => (part, mask),
-                };
-                cotangents.insert(arg, sum);
+                let part = (part, mask.pulled_back(b, node, position));
+                accumulate(b, &mut parts, arg, part);
             }
         }
+        parts.into_iter().for_each(|(arg, part)| accumulate(b, &mut cotangents, arg, part));
     }
     let reached =
         path.iter().filter(|node| anchors.contains(node)).filter_map(|node| Some((*node, cotangents.get(node)?.0)));
     reached.map(|(node, g)| (node, b.in_precision(g, b.ir.precision(node)))).collect()
+}
+
+/// Adds a part, with its mask, to the cotangent of `node`.
+fn accumulate(b: &mut Builder, sums: &mut BTreeMap<NodeId, (NodeId, Mask)>, node: NodeId, part: (NodeId, Mask)) {
+    let sum = match sums.get(&node) {
+        Some((earlier, other)) => (b.add(*earlier, part.0), part.1.either(b, other)),
+        None => part,
+    };
+    sums.insert(node, sum);
 }
 
 /// A cotangent is as precise as its value, so that a double computation does not make the whole backward pass double.

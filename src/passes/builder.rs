@@ -23,6 +23,8 @@ pub(super) struct Builder {
     pub is_last: bool,
     /// Vertex values whose gradient is already dropped at vertices that the map never reaches.
     pub guarded: FxHashSet<(NodeId, MapId)>,
+    /// Products that are needed row by row, whatever becomes of their sums.
+    pub staying: FxHashSet<NodeId>,
     rules: Vec<Rule>,
     known: FxHashMap<(Op, Args, Type), NodeId>,
     active: Vec<bool>,
@@ -37,6 +39,7 @@ impl Builder {
             pending: 0,
             is_last: false,
             guarded: FxHashSet::default(),
+            staying: FxHashSet::default(),
             rules,
             known: FxHashMap::default(),
             active: Vec::new(),

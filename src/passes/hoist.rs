@@ -36,7 +36,15 @@ fn rowwise(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId>
     if b.pending > 0 && !keeps_zero_gradients(b, op, &tables) {
         tables.iter_mut().for_each(|table| *table = guard(b, map, *table));
     }
-    let result = b.node(op, &tables, Some(Type { set: b.ir.sets().map(map).to, ..ty }));
+    let mut result = b.node(op, &tables, Some(Type { set: b.ir.sets().map(map).to, ..ty }));
+    if b.pending > 0 && op == Op::Select && b.is_active(result) && !b.ir.sets().is_onto(map) {
+        // On edges, its mask also left out the vertices that no edge reads. A plain test of the degree would not.
+        let degree = b.node(Op::Degree(map), &[], None);
+        let is_read = b.binary(Binary::Lt, 0.0, degree);
+        let masked = b.select(is_read, result, 0.0);
+        result = b.reshape(masked, ty.shape);
+        b.guarded.insert((result, map));
+    }
     if tables.iter().all(|&table| !b.is_active(table) || b.guarded.contains(&(table, map))) {
         b.guarded.insert((result, map));
     }
@@ -66,7 +74,7 @@ fn guard(b: &mut Builder, map: MapId, x: NodeId) -> NodeId {
 }
 
 /// Whether a cotangent of 0 gives the operands 0, whatever their values.
-fn keeps_zero_gradients(b: &Builder, op: Op, args: &[NodeId]) -> bool {
+pub(super) fn keeps_zero_gradients(b: &Builder, op: Op, args: &[NodeId]) -> bool {
     match op {
         Op::Unary(f) => matches!(f, Unary::Neg | Unary::Relu) || !op.has_gradient(),
         Op::Binary(Binary::Mul | Binary::Div) => b.number(args[1]).is_some_and(f64::is_normal),

@@ -5,8 +5,9 @@
 
 use super::algebra::pieces;
 use super::builder::Builder;
+use super::rebuild::Goal;
 use super::softmax::is_undivided;
-use crate::ir::{Binary, MapId, MapKind, NodeId, Op, Reduction, SetKind, Type};
+use crate::ir::{Binary, MapId, MapKind, NodeId, Op, Reduction, SetKind, Type, Unary};
 
 /// How deep a sum of terms is searched.
 const MAX_DEPTH: u32 = 4;
@@ -61,14 +62,39 @@ fn is_sum_of_ends(b: &Builder, x: NodeId, depth: u32) -> bool {
     }
 }
 
+/// For each node, whether it is a product that some user other than a sum needs row by row.
+///
+/// Taking it out of a sum as well would spare nothing, and the sum would be of other numbers than those users see.
+pub(super) fn staying_products(Goal { ir, results }: &Goal, is_live: impl Fn(NodeId) -> bool) -> Vec<bool> {
+    let mut stays = vec![false; ir.nodes.len()];
+    results.iter().for_each(|result| stays[result.index()] = true);
+    for node in ir.ids().rev().filter(|&node| is_live(node)) {
+        let args = &ir[node].args;
+        for (position, arg) in args.iter().enumerate() {
+            stays[arg.index()] |= match ir[node].op {
+                Op::Aggregate(Reduction::SUM, _) => false,
+                Op::Binary(Binary::Mul) if args[0] == args[1] => true,
+                Op::Binary(Binary::Div) if position == 1 => true,
+                Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div) | Op::Matmul { .. } => {
+                    stays[node.index()]
+                }
+                // These may yet be simplified away, or moved out of the sum.
+                Op::Unary(Unary::Neg) | Op::Reshape | Op::Expand | Op::Concat(_) | Op::Cast(_) => stays[node.index()],
+                _ => true,
+            };
+        }
+    }
+    ir.ids().map(|node| stays[node.index()] && matches!(ir[node].op, Op::Matmul { .. })).collect()
+}
+
 /// Whether `e` is a sum, with weights that a matmul lets through, of which a term is a matmul.
 fn has_matmul(b: &Builder, e: NodeId, depth: u32) -> bool {
     match b[e].op {
-        _ if b.is_shared(e) => false,
+        _ if b.is_shared(e) || b.staying.contains(&e) => false,
         Op::Matmul { .. } => true,
         _ if depth == 0 => false,
         // A term that is a product is rounded at its own size already. Still, the user's own difference stays whole.
-        Op::Binary(f @ (Binary::Add | Binary::Sub)) if f == Binary::Add || b.origin.backward => {
+        Op::Binary(f @ (Binary::Add | Binary::Sub)) if f == Binary::Add || b[e].origin.backward => {
             b[e].args.iter().any(|&term| b[term].ty == b[e].ty && has_matmul(b, term, depth - 1))
         }
         _ => weighted(b, e).is_some_and(|(term, _)| has_matmul(b, term, depth - 1)),

@@ -92,6 +92,25 @@ fn a_matmul_of_summed_messages_runs_after_the_sum() {
 }
 
 #[test]
+fn a_product_that_the_edges_need_anyway_is_not_made_again_after_its_sum() {
+    type Use = for<'t> fn(Edges<'t>, Value<'t>) -> Value<'t>;
+    let uses: [Use; 3] = [
+        |g, m| g.update(|v| v.in_neighbors().map(|u| u.edge(m)).std()),
+        |g, m| g.update(|v| v.in_neighbors().map(|u| u.edge(m).square()).sum()),
+        |g, m| g.update(|v| v.in_neighbors().map(|u| u.edge(m).gelu()).sum()),
+    ];
+    for with in uses {
+        let program = Program::trace(|t| {
+            let vertices = t.vertices("vertices");
+            let g = t.edges("g", vertices, vertices);
+            t.output("y", with(g, g.input("e", [8]).matmul(t.input("w", [8, 1]))));
+        });
+        let ir = program.unwrap().plan_run("y").unwrap().ir();
+        assert_eq!(ir.matches("matmul").count(), 1, "{ir}");
+    }
+}
+
+#[test]
 fn the_narrower_side_of_a_matmul_is_swept() {
     let narrowing = trained(|p, g, x| SageConv::new(8).apply(p, g, x)).plan_step([]).unwrap().to_string();
     let widening = trained(|p, g, x| GcnConv::new(256).apply(p, g, x)).plan_step([]).unwrap().to_string();

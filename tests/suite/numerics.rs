@@ -13,6 +13,10 @@ on_each_device!(
     a_saturated_softmax_has_no_gradient,
     saturated_transformer_keeps_its_gradients,
     masked_rows_reach_no_gradient,
+    a_clamp_at_one_end_masks_the_vertices_that_no_edge_reads,
+    work_on_no_edges_has_no_gradient,
+    a_deviation_of_close_products_keeps_its_gradient,
+    an_operand_that_cancels_itself_takes_no_digits_from_others,
 );
 
 /// The outputs of one step. `f` is given an input for each of `tables`, which are a row's shape and all rows' elements.
@@ -179,5 +183,57 @@ fn masked_rows_reach_no_gradient(device: &Device) {
             assert_eq!(found.concat(), [2.5, -7.0, -7.0, -7.0, -7.0], "{x:?} and {y:?}");
             assert_eq!(dx, [-1.0, 0.0, -2.0]);
         }
+    }
+}
+
+fn a_clamp_at_one_end_masks_the_vertices_that_no_edge_reads(device: &Device) {
+    let graph = Graph::new(3, [(0, 1), (1, 0)]).unwrap();
+    let [dx, dw] = step(device, &graph, [(&[1], &[0.25, 2.0, f64::NAN])], |t, g, [x]| {
+        let w = t.constant([2.0]);
+        let scaled = x * w;
+        let y = total(sum(g, |u, _| u.get(scaled).clamp(0.0, 1.0)));
+        [y.grad(x), y.grad(w)]
+    });
+    assert_eq!((dx, dw), (vec![2.0, 0.0, 0.0], vec![0.25]));
+}
+
+fn work_on_no_edges_has_no_gradient(device: &Device) {
+    let [dx] = step(device, &Graph::new(2, [(0, 0); 0]).unwrap(), [(&[1], &[f64::NAN, 1.0])], |_, g, [x]| {
+        let mean = x.rows().mean();
+        [total(g.map(|_, v| v.get(mean)).tanh()).grad(x)]
+    });
+    assert_eq!(dx, [0.0, 0.0]);
+}
+
+/// The messages are 4096 and one or two 1024ths more, which `f32` holds, as it does their mean and their differences.
+fn a_deviation_of_close_products_keeps_its_gradient(device: &Device) {
+    let graph = Graph::new(4, [(0, 3), (1, 3), (2, 3)]).unwrap();
+    let x = [2048.0, 2048.0 + 0.5f64.powi(11), 2048.0 + 0.5f64.powi(10), 0.0];
+    let [dx] = step(device, &graph, [(&[1], &x)], |t, g, [x]| {
+        let w = t.constant([2.0]).reshape([1, 1]);
+        let deviation = g.update(|v| v.in_neighbors().map(|u| (u.get(x) - v.get(x)).matmul(w)).std());
+        [(total(deviation) * 0.7).grad(x)]
+    });
+    // The slope of a deviation is (m - mean) / (n * deviation).
+    let slope = 0.7 * 2.0 / 6f64.sqrt();
+    assert_close("the gradient", &dx, &[-slope, 0.0, slope, 0.0], 5e-7);
+}
+
+fn an_operand_that_cancels_itself_takes_no_digits_from_others(device: &Device) {
+    let [dx] = step(device, &ring(), [(&[1], &[1.0, 2.0, 3.0])], |_, g, [x]| {
+        let nothing = sum(g, |u, _| (u.get(x) - u.get(x)) * 1e9);
+        [total(nothing + x * 0.25).grad(x)]
+    });
+    assert_eq!(dx, [0.25; 3]);
+}
+
+/// Added in turn, a thousand copies of some of these numbers are 200 roundings off.
+#[test]
+fn a_long_sum_of_like_terms_keeps_its_digits() {
+    let graph = Graph::new(2, [(0, 1); 1000]).unwrap();
+    let terms: Vec<f64> = (0..64).map(|at| f64::from(1.0 + at as f32 / 67.0)).collect();
+    let [sums] = step(&Device::cpu(), &graph, [(&[64], &terms.repeat(2))], |_, g, [x]| [sum(g, |u, _| u.get(x))]);
+    for (sum, term) in sums[64..].iter().zip(terms) {
+        assert!((sum / (1000.0 * term) - 1.0).abs() < 50.0 * 0.5f64.powi(24), "{sum} for {term}");
     }
 }
