@@ -125,12 +125,14 @@ pub(crate) struct Loops {
     pub block: usize,
 }
 
-/// How a launch is cut into pieces. The parts and `fan_in` decide the order of long sums.
+/// How a launch is cut into pieces. The parts, `stretch` and `fan_in` decide the order of long sums.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Work {
     /// The most edges that one thread walks in a sweep, and rows in a total, which has only one group to share out.
     pub part: u32,
     pub total_part: u32,
+    /// The most of them that a CPU adds up in turn. Like terms round alike, so the error can grow with this length.
+    pub stretch: usize,
     /// The most parts that one item merges.
     pub fan_in: u32,
     /// The vector operations in one piece of a row kernel, on a CPU.
@@ -203,6 +205,7 @@ impl Choices {
         let work = Work {
             part,
             total_part,
+            stretch: 128,
             fan_in,
             piece_cost: 1 << 15,
             shared_cost: 1 << 17,

@@ -4,7 +4,7 @@
 
 use super::builder::Builder;
 use super::needs::Defined;
-use crate::codegen::tree::{Base, EDGE, Expr, NONE, Over, Stmt, Var, both, equal, unequal};
+use crate::codegen::tree::{Base, EDGE, Expr, NONE, Over, Stmt, Var, both, choose, equal, less, unequal};
 use crate::schedule::{Class, Stage};
 
 /// Whether an item merges slots, rather than walking edges.
@@ -16,6 +16,8 @@ pub(in crate::codegen) const SLOT: Var = Var::new("slot", Base::Position);
 pub(in crate::codegen) struct Walk {
     pub range: [Expr; 2],
     pub step: usize,
+    /// If a thread's edges may be many: how many it adds up before it merges them into the state.
+    pub stretch: Option<usize>,
     /// If several threads share the list, whether this is the first of them.
     pub is_first: Option<Expr>,
 }
@@ -54,21 +56,44 @@ impl Builder<'_> {
         });
     }
 
-    fn walk_edges(&mut self, walk: &Walk, mut defined: Defined) {
-        let is_local = |&sum: &usize| !(self.accumulates_in_state && self.is_wide_accumulator(sum));
-        let (local, sinks): (Vec<usize>, _) = (self.accumulators().filter(is_local).collect(), self.sinks(Stage::Loop));
-        local.iter().for_each(|&sum| self.push(Stmt::Declare(self.accumulator(sum), None)));
+    fn walk_edges(&mut self, walk: &Walk, defined: Defined) {
+        let Some(length) = walk.stretch else {
+            self.add_up(walk.range.clone(), walk.step, defined);
+            return self.keep_sums();
+        };
+        let ([begin, end], from) = (walk.range.clone(), Var::new("from", Base::Position));
+        // An empty list has one stretch too, which leaves the state as it starts.
+        let past = choose(less(begin.clone(), end.clone()), end.clone(), begin.clone() + 1);
+        self.repeat(Over::Other, from, [begin.clone(), past], length, |this| {
+            let until = choose(less(end.clone() - from, length), end, from + length);
+            let until = this.bind(Var::new("until", Base::Position), until);
+            this.add_up([from.into(), until.into()], walk.step, defined);
+            let then = this.nested(|this| this.merge(|this, sum| this.field(None, sum)));
+            let otherwise = this.nested(Self::keep_sums);
+            this.push(Stmt::If { condition: unequal(from, begin), is_rare: true, then, otherwise });
+        });
+    }
+
+    /// Reduces some edges into the loop's own accumulators.
+    fn add_up(&mut self, edges: [Expr; 2], step: usize, mut defined: Defined) {
+        let sinks = self.sinks(Stage::Loop);
+        self.local_sums().into_iter().for_each(|sum| self.push(Stmt::Declare(self.accumulator(sum), None)));
         self.start(None);
         if self.gains_from_tiles(&sinks, &defined) {
-            self.for_tiles(Over::Edges, walk.range.clone(), |this| this.tiled_block(EDGE, &sinks, &defined));
+            self.for_tiles(Over::Edges, edges, |this| this.tiled_block(EDGE, &sinks, &defined));
             self.join_lanes();
         } else {
-            self.repeat(Over::Edges, EDGE, walk.range.clone(), walk.step, |this| {
-                this.block(&sinks, &mut defined, None)
-            });
+            self.repeat(Over::Edges, EDGE, edges, step, |this| this.block(&sinks, &mut defined, None));
         }
-        self.for_accumulators(local.into_iter(), |this, sum| {
+    }
+
+    fn keep_sums(&mut self) {
+        self.for_accumulators(self.local_sums().into_iter(), |this, sum| {
             Stmt::Assign(this.field(Some(&this.state), sum), this.field(None, sum))
         });
+    }
+
+    fn local_sums(&self) -> Vec<usize> {
+        self.accumulators().filter(|&sum| !(self.accumulates_in_state && self.is_wide_accumulator(sum))).collect()
     }
 }

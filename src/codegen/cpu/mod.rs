@@ -36,7 +36,9 @@ pub(super) fn build(ir: &Ir, kernel: &Kernel, lanes: &Lanes, choices: &Choices) 
     match kernel.domain {
         Domain::Rows(set) => rows(&mut builder, lanes, set),
         Domain::Sweep(map) => {
-            sweep(&mut builder, lanes, map, state_bytes * lanes.layout.lanes <= choices.loops.stack_bytes)
+            // Sums that are too wide for the stack have no second copy to start afresh in.
+            let stretch = (!builder.accumulates_in_state).then_some(choices.work.stretch);
+            sweep(&mut builder, lanes, map, stretch, state_bytes * lanes.layout.lanes <= choices.loops.stack_bytes)
         }
     }
 
@@ -95,7 +97,7 @@ fn rows(builder: &mut Builder<'_>, lanes: &Lanes, set: SetId) {
 }
 
 /// An item is a run of whole targets, or else one part of one target, or slots of it to merge.
-fn sweep(builder: &mut Builder<'_>, lanes: &Lanes, map: MapId, fits_a_tile: bool) {
+fn sweep(builder: &mut Builder<'_>, lanes: &Lanes, map: MapId, stretch: Option<usize>, fits_a_tile: bool) {
     let (offsets, after) = (builder.parameter(Arg::Offsets(map)), builder.sinks(Stage::After));
     let is_run = builder.bind(Var::new("is_run", Base::Int), both(equal(MERGING, 0), equal(SLOT, NONE)));
     let either = |builder: &mut Builder<'_>, name, in_run: Expr, otherwise: Expr| -> Expr {
@@ -106,7 +108,7 @@ fn sweep(builder: &mut Builder<'_>, lanes: &Lanes, map: MapId, fits_a_tile: bool
     let reduce = |builder: &mut Builder<'_>| {
         let first = either(builder, "first", offsets.at(OWN), BEGIN.into());
         let last = either(builder, "last", offsets.at(OWN + 1), END.into());
-        builder.reduce(&Walk { range: [first, last], step: 1, is_first: None });
+        builder.reduce(&Walk { range: [first, last], step: 1, stretch, is_first: None });
     };
 
     if fits_a_tile && builder.gains_from_tiles(&after, &Defined::default()) {

@@ -79,7 +79,12 @@ fn sweep(builder: &mut Builder<'_>, threads: &Threads) {
     builder.push(Stmt::Declare(STATE, None));
     let is_shared = threads.walkers > 1;
     let range = [if is_shared { begin + WALKER } else { begin.into() }, end.into()];
-    builder.reduce(&Walk { range, step: threads.walkers, is_first: is_shared.then(|| equal(WALKER, 0)) });
+    builder.reduce(&Walk {
+        range,
+        step: threads.walkers,
+        stretch: None,
+        is_first: is_shared.then(|| equal(WALKER, 0)),
+    });
     if is_shared {
         (0..threads.walkers.ilog2()).for_each(|level| merge_walkers(builder, threads, threads.threads << level));
         builder.push(Stmt::when(less(0, WALKER), vec![Stmt::Return(None)]));
