@@ -1,7 +1,7 @@
 //! The reference in a program's own precision, from which tests learn what rounding can do to each result.
 //!
 //! Every operator rounds to nearest. A draw also moves each inexact result by up to one rounding of the sum of its
-//! terms' magnitudes. Sums may be regrouped, so each moves on its own, and the terms of a sum of sums, or of a
+//! terms' magnitudes. Sums may be regrouped, so each can move on its own, and the terms of a sum of sums, or of a
 //! multiple of one, are the inner ones. Other moves follow from the numbers alone, so that equal work gives equal
 //! bits, as on a device.
 
@@ -10,6 +10,9 @@ use super::evaluate::{Table, broadcast, evaluate, shaped, targets};
 use crate::base::{DType, Result, hash};
 use crate::ir::{Binary, Fold, Ir, NodeId, Op, Reduction, Unary};
 use ndarray::Zip;
+
+/// The rows that devices add up in turn, when they cut a long list into parts.
+const PART: u32 = 128;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rounding {
@@ -34,16 +37,20 @@ impl Rounding {
         let magnitude = |arg: usize| magnitudes[ir[node].args[arg].index()].clone().unwrap_or_else(|| args[arg].abs());
         let carries = self.reach > 0.0 && ir[node].args.iter().any(|arg| magnitudes[arg.index()].is_some());
         let with = |tables: &[&Table]| evaluate(ir, node, tables, call);
+        // Cotangents are added two at a time, but all are terms of one sum, which may be regrouped.
+        let adds_cotangents = self.reach > 0.0 && ir[node].op == Op::Binary(Binary::Add) && ir[node].origin.backward;
         let carried = match ir[node].op {
             Op::Reduce(Fold::Sum, _) | Op::Aggregate(Reduction::SUM, _) | Op::Matmul { .. } | Op::Outer(_) => {
                 let sums = sums(ir, node, args, &magnitude(0), exact.len(), call)?;
                 magnitudes[node.index()] = Some(shaped(dims.clone(), sums.iter().map(|sum| sum.magnitude).collect())?);
                 let total = |(at, sum): (usize, Sum)| {
-                    self.moved(real, sum.value, sum.size() * unit(real), (at * ir.nodes.len() + node.index()) as f64)
+                    let (value, place) = (sum.value(real), (at * ir.nodes.len() + node.index()) as f64);
+                    self.moved(real, value, sum.size() * unit(real), if self.keeps_ties() { value } else { place })
                 };
                 return shaped(dims, sums.into_iter().enumerate().map(total).collect());
             }
-            _ if !carries => None,
+            _ if !carries && !adds_cotangents => None,
+            Op::Binary(Binary::Add) => Some(with(&[&magnitude(0), &magnitude(1)])?),
             Op::Unary(Unary::Neg) => Some(magnitude(0)),
             Op::Binary(Binary::Div) => Some(with(&[&magnitude(0), &args[1].abs()])?),
             Op::Binary(Binary::Mul) => {
@@ -61,12 +68,18 @@ impl Rounding {
             Op::Binary(f) => Zip::from(&broadcast(args[0], &dims))
                 .and(&broadcast(args[1], &dims))
                 .and(magnitudes[node.index()].as_ref().unwrap_or(&exact))
-                .map_collect(|&a, &b, &magnitude| self.binary(real, f, [a, b], magnitude)),
+                .map_collect(|&a, &b, &magnitude| self.binary(real, f, [a, b], magnitude, adds_cotangents)),
             Op::Unary(f) => args[0].mapv(|x| self.unary(real, f, x)),
             Op::Cast(dtype) if dtype.is_float() => args[0].mapv(|x| self.stored(dtype, x)),
             Op::Const(_) | Op::Table(_) => exact.mapv(|x| self.stored(real, x)),
             _ => exact,
         })
+    }
+
+    /// Whether equal sums move alike. If all ties were parted, a softmax of large scores would have a single weight in
+    /// every draw, and none would see the terms of its gradient.
+    fn keeps_ties(self) -> bool {
+        self.draw % 4 >= 2
     }
 
     fn unary(self, real: DType, f: Unary, x: f64) -> f64 {
@@ -80,9 +93,10 @@ impl Rounding {
         }
     }
 
-    fn binary(self, real: DType, f: Binary, [a, b]: [f64; 2], magnitude: f64) -> f64 {
+    fn binary(self, real: DType, f: Binary, [a, b]: [f64; 2], magnitude: f64, is_regrouped: bool) -> f64 {
         let y = f.apply(a, b);
         let is_exact = match f {
+            _ if is_regrouped => a == 0.0 || b == 0.0,
             Binary::Add => y - a == b && y - b == a,
             Binary::Sub => a - y == b && y + b == a,
             Binary::Mul => a.mul_add(b, -y) == 0.0,
@@ -102,10 +116,12 @@ impl Rounding {
         self.moved(dtype, y, if y == 0.0 { 0.0 } else { y.abs().max(least(dtype)) * unit(dtype) }, y)
     }
 
-    /// `y`, moved by up to `size` in a direction that follows from `key`, and rounded.
+    /// `y`, moved by up to `size` in a direction that follows from `key`, and rounded. A draw stops at the greatest
+    /// number, so that a move which leaves the range still has a size.
     fn moved(self, dtype: DType, y: f64, size: f64, key: f64) -> f64 {
         let step = self.noise(key) * size * y.signum();
-        round(dtype, if step.is_finite() { y + step } else { y })
+        let most = if self.reach > 0.0 && y.is_finite() { greatest(dtype) } else { f64::INFINITY };
+        round(dtype, if step.is_finite() { y + step } else { y }).clamp(-most, most)
     }
 
     /// From half the reach to all of it, with either sign.
@@ -130,7 +146,11 @@ fn sums(ir: &Ir, node: NodeId, args: &[&Table], magnitudes: &Table, count: usize
                 let (length, stride) = (rows.dim(axis.into()), rows.stride(axis.into()));
                 add(at / (length * stride) * stride + at % stride, 1.0);
             }
-            Op::Aggregate(..) => add(targets[at / size] as usize * size + at % size, 1.0),
+            Op::Aggregate(..) => {
+                let to = targets[at / size] as usize * size + at % size;
+                add(to, 1.0);
+                sums[to].end_row(real);
+            }
             _ => {
                 let (line, k, matrix) = (at / inner, at % inner, targets[at / size] as usize * inner * outer);
                 for j in 0..outer {
@@ -150,7 +170,10 @@ fn sums(ir: &Ir, node: NodeId, args: &[&Table], magnitudes: &Table, count: usize
 /// A sum that is rounded after each term.
 #[derive(Clone, Copy, Default)]
 struct Sum {
-    value: f64,
+    /// The parts that have ended, and the one that has had so many `rows`.
+    ended: f64,
+    part: f64,
+    rows: u32,
     /// The sum of the terms' magnitudes, and the same with those of the inner terms.
     magnitude: f64,
     inner: f64,
@@ -165,11 +188,22 @@ impl Sum {
         let (term, inner) = (x * factor, inner * factor.abs());
         if term != 0.0 {
             self.is_rounded |= self.magnitude > 0.0 || factor.abs() != 1.0;
-            self.value = round(real, self.value + round(real, term));
+            self.part = round(real, self.part + round(real, term));
             self.magnitude += term.abs();
             self.inner += inner;
-            self.partials += self.value * self.value;
+            self.partials += (self.ended + self.part).powi(2);
         }
+    }
+
+    fn end_row(&mut self, real: DType) {
+        self.rows += 1;
+        if self.rows == PART {
+            (self.ended, self.part, self.rows) = (self.value(real), 0.0, 0);
+        }
+    }
+
+    fn value(self, real: DType) -> f64 {
+        round(real, self.ended + self.part)
     }
 
     /// What one rounding is of. A long sum of like signs has a greater error as written, which is counted too.
@@ -193,6 +227,15 @@ fn unit(dtype: DType) -> f64 {
         DType::BF16 => 2f64.powi(-8),
         DType::F32 => 2f64.powi(-24),
         _ => f64::EPSILON,
+    }
+}
+
+fn greatest(dtype: DType) -> f64 {
+    match dtype {
+        DType::F16 => half::f16::MAX.into(),
+        DType::BF16 => half::bf16::MAX.into(),
+        DType::F32 => f32::MAX.into(),
+        _ => f64::MAX,
     }
 }
 
