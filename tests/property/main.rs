@@ -1,6 +1,6 @@
 //! Random programs on random graphs: what is compiled is as accurate as what was written, forward and backward.
 //!
-//! `SUNSTAR_PROGRAMS=0..20000` chooses other seeds than the few that always run. They are shared among all cores.
+//! `SUNSTAR_PROGRAMS=7,100..20000` chooses other seeds than the few that always run. They are shared among all cores.
 
 mod case;
 mod judge;
@@ -12,7 +12,6 @@ mod support;
 use case::{Case, Found};
 use judge::Judge;
 use recipe::{Fault, Recipe};
-use std::ops::Range;
 use std::sync::Mutex;
 use sunstar::{DType, Device, Mode, Vjp};
 use support::random;
@@ -24,7 +23,7 @@ const REWRITES: u32 = 6;
 fn each_rewrite_keeps_digits_and_range() {
     // The interpreter runs what the passes made, in the program's precision, so this costs no compiling.
     let device = Device::rounding_reference(0, 0.0);
-    check_all("the reference", 0..600, |recipe| {
+    check_all("the reference", "0..600", |recipe| {
         let bit = 1 << (recipe.seed % u64::from(REWRITES));
         check(recipe, None, &device, &[u32::MAX, bit, !bit])
     });
@@ -33,18 +32,18 @@ fn each_rewrite_keeps_digits_and_range() {
 /// The devices share one autodiff, so they would agree on a wrong derivative.
 #[test]
 fn gradients_agree_with_finite_differences() {
-    check_all("finite differences", 0..600, check_slope);
+    check_all("finite differences", "0..600", check_slope);
 }
 
 #[test]
 fn cpu_agrees_with_the_reference() {
-    check_device(&Device::cpu(), 0..50);
+    check_device(&Device::cpu(), "0..50");
 }
 
 #[test]
 #[ignore = "needs a GPU, or the simulated one that tests/run sets up"]
 fn cuda_agrees_with_the_reference() {
-    check_device(&Device::cuda(0).unwrap(), 100..130);
+    check_device(&Device::cuda(0).unwrap(), "100..130");
 }
 
 #[test]
@@ -64,20 +63,22 @@ fn planted_faults_are_caught() {
 type Verdict = Result<[usize; 2], String>;
 
 /// With all rewrites for most programs, and a random choice for the others.
-fn check_device(device: &Device, usual: Range<u64>) {
+fn check_device(device: &Device, usual: &str) {
     let rewrites = |seed: u64| if seed % 4 < 3 { u32::MAX } else { fastrand::Rng::with_seed(!seed).u32(..) };
     check_all(&device.to_string(), usual, |recipe| check(recipe, None, device, &[rewrites(recipe.seed)]));
 }
 
-fn check_all(what: &str, usual: Range<u64>, check: impl Fn(&Recipe) -> Verdict + Sync) {
-    let seeds = std::env::var("SUNSTAR_PROGRAMS").map_or(usual, |range| {
-        let (first, end) = range.split_once("..").expect("SUNSTAR_PROGRAMS is FIRST..END");
-        first.parse().unwrap()..end.parse().unwrap()
+fn check_all(what: &str, usual: &str, check: impl Fn(&Recipe) -> Verdict + Sync) {
+    let chosen = std::env::var("SUNSTAR_PROGRAMS").unwrap_or(usual.into());
+    let number = |text: &str| text.parse::<u64>().expect("SUNSTAR_PROGRAMS is like 7,100..200");
+    let seeds = chosen.split(',').flat_map(|part| match part.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(part)..number(part) + 1,
     });
     let check = |recipe: &Recipe| {
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| check(recipe))).unwrap_or(Err("a panic".into()))
     };
-    let (left, shares, failed) = (Mutex::new(seeds.clone()), Mutex::new(Vec::new()), Mutex::new(Vec::new()));
+    let (left, shares, failed) = (Mutex::new(seeds), Mutex::new(Vec::new()), Mutex::new(Vec::new()));
     let work = || {
         while let Some(recipe) = { left.lock().unwrap().next() }.map(Recipe::random) {
             match check(&recipe) {
@@ -98,7 +99,7 @@ fn check_all(what: &str, usual: Range<u64>, check: impl Fn(&Recipe) -> Verdict +
     let share = 100.0 * shares.iter().sum::<f64>() / shares.len() as f64;
     failed.sort_unstable();
     println!(
-        "{seeds:?} on {what}: {} pass, {} fail; {share:.1}% of their numbers were judged",
+        "{chosen} on {what}: {} pass, {} fail; {share:.1}% of their numbers were judged",
         shares.len(),
         failed.len()
     );
