@@ -18,6 +18,7 @@ ATTENTION, SUMS = "--hidden 8 --dropout 0 --epochs 8", "--hidden 64 --dropout 0 
 CASES = [
     ("arxiv-like", f"gat {ATTENTION}"),
     ("hub", f"gat {ATTENTION}"),
+    ("reddit-like", f"gat {ATTENTION}"),
     ("arxiv-like", f"gatv2 {ATTENTION}"),
     ("arxiv-like", f"transformer {ATTENTION}"),
     ("arxiv-like", f"gcn {SUMS}"),
