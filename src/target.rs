@@ -95,7 +95,7 @@ pub(crate) struct Fusion {
     pub cached_rows: usize,
 }
 
-/// The shape of a kernel's loops. Of these, only `group` may change rounding.
+/// The shape of a kernel's loops. Of these, only `group` and `stack_bytes` may change rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Loops {
     /// The most heads that a thread takes at a time.
@@ -131,7 +131,8 @@ pub(crate) struct Work {
     /// The most edges that one thread walks in a sweep, and rows in a total, which has only one group to share out.
     pub part: u32,
     pub total_part: u32,
-    /// The most of them that a CPU adds up in turn. Like terms round alike, so the error can grow with this length.
+    /// The most of them that a CPU adds up in turn, if the sums fit its stack. Like terms round alike, so the error
+    /// can grow with this length.
     pub stretch: usize,
     /// The most parts that one item merges.
     pub fan_in: u32,

@@ -4,14 +4,17 @@
 
 use super::builder::Builder;
 use super::hoist::keeps_zero_gradients;
-use crate::ir::{Args, Fold, NodeId, Op, Reduction, SetId, Type};
+use crate::ir::{Args, Fold, MapKind, NodeId, Op, Reduction, SetId, Type};
 
 pub(super) fn sink(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId> {
     let source = |b: &Builder, x: NodeId| b.head(x).filter(|(op, _)| *op == Op::Expand).map(|(_, narrow)| narrow);
     if op.is_elementwise() || op == Op::Detach {
         // f(expand a, b)  ->  expand f(a, b)
         let narrow: Args = args.iter().map(|&arg| source(b, arg).unwrap_or(arg)).collect();
-        return (narrow[..] != *args && !awaits_gradient(b, op, &narrow, ty)).then(|| b.node(op, &narrow, None));
+        return (narrow[..] != *args).then(|| {
+            let narrow = guarded(b, op, narrow, ty.set);
+            b.node(op, &narrow, None)
+        });
     }
     let (wide, x) = (args[0], source(b, args[0])?);
     let (is_lone, rows_only) = (b.shape(x).size() == 1, b.shape(x) == b.shape(wide));
@@ -33,9 +36,13 @@ pub(super) fn sink(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option
     }
 }
 
-/// Whether work would leave its rows for the shared one before its gradient is taken. There may be no rows, or a mask
-/// may leave all out, and their total of 0 would then meet a slope that is not finite.
-fn awaits_gradient(b: &Builder, op: Op, narrow: &[NodeId], ty: Type) -> bool {
-    let leaves_rows = ty.set != SetId::SHARED && narrow.iter().all(|&x| b.is_shared(x));
-    b.pending > 0 && leaves_rows && narrow.iter().any(|&x| b.is_active(x)) && !keeps_zero_gradients(b, op, narrow)
+/// Work that leaves its rows for the shared one runs even if there are none, and its gradient of 0 could meet a slope
+/// that is not finite. So its operands are masked by the count of rows, as `hoist` masks them by degree.
+fn guarded(b: &mut Builder, op: Op, narrow: Args, set: SetId) -> Args {
+    let leaves_rows = set != SetId::SHARED && narrow.iter().all(|&x| b.is_shared(x));
+    if b.pending == 0 || !leaves_rows || keeps_zero_gradients(b, op, &narrow) {
+        return narrow;
+    }
+    let all = b.map(MapKind::All(set));
+    narrow.into_iter().map(|x| if b.is_active(x) { b.where_reached(all, x, 1.0) } else { x }).collect()
 }

@@ -38,7 +38,8 @@ fn rowwise(b: &mut Builder, op: Op, args: &[NodeId], ty: Type) -> Option<NodeId>
     }
     let mut result = b.node(op, &tables, Some(Type { set: b.ir.sets().map(map).to, ..ty }));
     if b.pending > 0 && op == Op::Select && b.is_active(result) && !b.ir.sets().is_onto(map) {
-        // On edges, its mask also left out the vertices that no edge reads. A plain test of the degree would not.
+        // On edges, its mask also left out the vertices that no edge reads. `Mask` ignores a `select` on the bare
+        // degree, so this one compares it with 0.
         let degree = b.node(Op::Degree(map), &[], None);
         let is_read = b.binary(Binary::Lt, 0.0, degree);
         let masked = b.select(is_read, result, 0.0);

@@ -5,9 +5,8 @@
 
 use super::algebra::pieces;
 use super::builder::Builder;
-use super::rebuild::Goal;
 use super::softmax::is_undivided;
-use crate::ir::{Binary, MapId, MapKind, NodeId, Op, Reduction, SetKind, Type, Unary};
+use crate::ir::{Binary, MapId, MapKind, NodeId, Op, Reduction, SetKind, Type};
 
 /// How deep a sum of terms is searched.
 const MAX_DEPTH: u32 = 4;
@@ -60,31 +59,6 @@ fn is_sum_of_ends(b: &Builder, x: NodeId, depth: u32) -> bool {
         }
         _ => b.end_gather(x).is_some(),
     }
-}
-
-/// For each node, whether it is a product that some user other than a sum needs row by row.
-///
-/// Taking it out of a sum as well would spare nothing, and the sum would be of other numbers than those users see.
-pub(super) fn staying_products(Goal { ir, results }: &Goal, is_live: impl Fn(NodeId) -> bool) -> Vec<bool> {
-    let mut stays = vec![false; ir.nodes.len()];
-    results.iter().for_each(|result| stays[result.index()] = true);
-    for node in ir.ids().rev().filter(|&node| is_live(node)) {
-        let args = &ir[node].args;
-        for (position, arg) in args.iter().enumerate() {
-            stays[arg.index()] |= match ir[node].op {
-                Op::Aggregate(Reduction::SUM, _) => false,
-                Op::Binary(Binary::Mul) if args[0] == args[1] => true,
-                Op::Binary(Binary::Div) if position == 1 => true,
-                Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div) | Op::Matmul { .. } => {
-                    stays[node.index()]
-                }
-                // These may yet be simplified away, or moved out of the sum.
-                Op::Unary(Unary::Neg) | Op::Reshape | Op::Expand | Op::Concat(_) | Op::Cast(_) => stays[node.index()],
-                _ => true,
-            };
-        }
-    }
-    ir.ids().map(|node| stays[node.index()] && matches!(ir[node].op, Op::Matmul { .. })).collect()
 }
 
 /// Whether `e` is a sum, with weights that a matmul lets through, of which a term is a matmul.

@@ -26,6 +26,7 @@ mod rebuild;
 mod reorder;
 mod rules;
 mod softmax;
+mod staying;
 
 pub(crate) use distribute::distribute;
 pub(crate) use networks::prepare_networks;

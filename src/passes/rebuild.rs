@@ -1,7 +1,7 @@
 //! The loop that every pass is.
 
 use super::builder::Builder;
-use super::linear::staying_products;
+use super::staying::staying_products;
 use crate::ir::{Args, Ir, NodeId, Op};
 
 /// An operator graph with the nodes that are wanted of it.
@@ -44,7 +44,7 @@ pub(super) fn rebuild(
         let here = Some(above.saturating_add(u8::from(ir[id].op == Op::Grad)));
         ir[id].args.iter().for_each(|arg| pending[arg.index()] = pending[arg.index()].max(here));
     }
-    let stays = staying_products(source, |id| pending[id.index()].is_some());
+    let stays = staying_products(ir, &source.results, |id| pending[id.index()].is_some());
     let mut copies = vec![NodeId(u32::MAX); ir.nodes.len()];
     for id in ir.ids() {
         let Some(pending) = pending[id.index()] else { continue };

@@ -92,6 +92,20 @@ fn a_matmul_of_summed_messages_runs_after_the_sum() {
 }
 
 #[test]
+fn what_changes_no_value_keeps_no_matmul_on_the_edges() {
+    let detached = trained(|p, g, x| {
+        let message = g.map(|u, v| (u.get(x) * v.get(x)).linear(p, 8).detach());
+        g.update(|v| v.in_neighbors().map(|u| u.edge(message)).sum()) * x.slice(0, ..8)
+    });
+    assert_eq!(edge_matmuls(&detached.plan_run("y").unwrap()), [""; 0]);
+    let gated = trained(|p, g, x| {
+        let gate = x.rows().mean();
+        g.update(|v| v.in_neighbors().map(|u| (u.get(gate).sigmoid() * u.get(x)).linear(p, 8)).max())
+    });
+    assert_eq!(edge_matmuls(&gated.plan_step([]).unwrap()), [""; 0]);
+}
+
+#[test]
 fn a_product_that_the_edges_need_anyway_is_not_made_again_after_its_sum() {
     type Use = for<'t> fn(Edges<'t>, Value<'t>) -> Value<'t>;
     let uses: [Use; 3] = [
