@@ -11,7 +11,7 @@ use crate::base::{DType, Result, hash};
 use crate::ir::{Binary, Fold, Ir, NodeId, Op, Reduction, Unary};
 use ndarray::Zip;
 
-/// The rows that devices add up in turn, when they cut a long list into parts.
+/// The rows of a long list that are added up in turn: a CPU's `stretch`, and a GPU's `part`.
 const PART: u32 = 128;
 
 #[derive(Clone, Copy)]
@@ -38,19 +38,32 @@ impl Rounding {
         let carries = self.reach > 0.0 && ir[node].args.iter().any(|arg| magnitudes[arg.index()].is_some());
         let with = |tables: &[&Table]| evaluate(ir, node, tables, call);
         // Cotangents are added two at a time, but all are terms of one sum, which may be regrouped.
-        let adds_cotangents = self.reach > 0.0 && ir[node].op == Op::Binary(Binary::Add) && ir[node].origin.backward;
+        let adds_cotangents = self.reach > 0.0
+            && ir[node].op == Op::Binary(Binary::Add)
+            && ir[node].origin.backward
+            && !ir[node].args.iter().any(|&arg| matches!(ir[arg].op, Op::Const(_)));
         let carried = match ir[node].op {
             Op::Reduce(Fold::Sum, _) | Op::Aggregate(Reduction::SUM, _) | Op::Matmul { .. } | Op::Outer(_) => {
-                let sums = sums(ir, node, args, &magnitude(0), exact.len(), call)?;
+                let sums = sums(ir, node, args, &magnitude(0), exact.len(), call, &|y| self.rounded(real, y))?;
                 magnitudes[node.index()] = Some(shaped(dims.clone(), sums.iter().map(|sum| sum.magnitude).collect())?);
                 let total = |(at, sum): (usize, Sum)| {
-                    let (value, place) = (sum.value(real), (at * ir.nodes.len() + node.index()) as f64);
-                    self.moved(real, value, sum.size() * unit(real), if self.keeps_ties() { value } else { place })
+                    let (value, place) = (sum.ended + sum.part, (at * ir.nodes.len() + node.index()) as f64);
+                    self.moved(
+                        real,
+                        self.rounded(real, value),
+                        sum.size() * unit(real),
+                        if self.keeps_ties() { value } else { place },
+                    )
                 };
                 return shaped(dims, sums.into_iter().enumerate().map(total).collect());
             }
-            _ if !carries && !adds_cotangents => None,
-            Op::Binary(Binary::Add) => Some(with(&[&magnitude(0), &magnitude(1)])?),
+            _ if adds_cotangents => Some(with(&[&magnitude(0), &magnitude(1)])?),
+            _ if !carries => None,
+            // What cancelled within the operands still counts. What cancels here is the user's own difference.
+            Op::Binary(Binary::Add) => {
+                let [left, right] = [0, 1].map(|arg| magnitude(arg) - args[arg].abs());
+                Some(with(&[&left, &right])? + exact.abs())
+            }
             Op::Unary(Unary::Neg) => Some(magnitude(0)),
             Op::Binary(Binary::Div) => Some(with(&[&magnitude(0), &args[1].abs()])?),
             Op::Binary(Binary::Mul) => {
@@ -64,11 +77,15 @@ impl Rounding {
             _ => None,
         };
         magnitudes[node.index()] = carried;
+        let divides_a_weight = |f| f == Binary::Div && ir[ir[node].args[0]].op == Op::Unary(Unary::Exp);
         Ok(match ir[node].op {
             Op::Binary(f) => Zip::from(&broadcast(args[0], &dims))
                 .and(&broadcast(args[1], &dims))
                 .and(magnitudes[node.index()].as_ref().unwrap_or(&exact))
-                .map_collect(|&a, &b, &magnitude| self.binary(real, f, [a, b], magnitude, adds_cotangents)),
+                .map_collect(|&a, &b, &magnitude| match divides_a_weight(f) && self.vanishes(real, a / b) {
+                    true => 0.0,
+                    false => self.binary(real, f, [a, b], magnitude, adds_cotangents),
+                }),
             Op::Unary(f) => args[0].mapv(|x| self.unary(real, f, x)),
             Op::Cast(dtype) if dtype.is_float() => args[0].mapv(|x| self.stored(dtype, x)),
             Op::Const(_) | Op::Table(_) => exact.mapv(|x| self.stored(real, x)),
@@ -82,12 +99,16 @@ impl Rounding {
         self.draw % 4 >= 2
     }
 
+    /// Kernels give 0 for a weight that is subnormal, and a softmax may find its weights in two factors.
+    fn vanishes(self, real: DType, weight: f64) -> bool {
+        weight.abs() < 4096.0 * least(real) && self.noise(weight) > 0.0
+    }
+
     fn unary(self, real: DType, f: Unary, x: f64) -> f64 {
         let y = f.apply(x);
         match f {
             Unary::Neg | Unary::Abs | Unary::Sign | Unary::Floor | Unary::Relu => y,
-            // Kernels give 0 for what is subnormal, and a softmax may find its weights in two factors.
-            Unary::Exp | Unary::Sigmoid | Unary::Softplus if y < 4096.0 * least(real) && self.noise(y) > 0.0 => 0.0,
+            Unary::Exp | Unary::Sigmoid | Unary::Softplus if self.vanishes(real, y) => 0.0,
             _ if (x == 0.0 || x == 1.0) && y.fract() == 0.0 => y,
             _ => self.inexact(real, y),
         }
@@ -109,19 +130,22 @@ impl Rounding {
     }
 
     fn stored(self, dtype: DType, x: f64) -> f64 {
-        if round(dtype, x) == x { x } else { self.inexact(dtype, x) }
+        if round(dtype, x) == x { x } else { round(dtype, self.inexact(dtype, x)) }
     }
 
     fn inexact(self, dtype: DType, y: f64) -> f64 {
         self.moved(dtype, y, if y == 0.0 { 0.0 } else { y.abs().max(least(dtype)) * unit(dtype) }, y)
     }
 
-    /// `y`, moved by up to `size` in a direction that follows from `key`, and rounded. A draw stops at the greatest
-    /// number, so that a move which leaves the range still has a size.
+    /// `y`, moved by up to `size` in a direction that follows from `key`, and rounded.
     fn moved(self, dtype: DType, y: f64, size: f64, key: f64) -> f64 {
         let step = self.noise(key) * size * y.signum();
-        let most = if self.reach > 0.0 && y.is_finite() { greatest(dtype) } else { f64::INFINITY };
-        round(dtype, if step.is_finite() { y + step } else { y }).clamp(-most, most)
+        self.rounded(dtype, if step.is_finite() { y + step } else { y })
+    }
+
+    /// A draw's arithmetic does not overflow, so that a move which leaves the range still has a size.
+    fn rounded(self, dtype: DType, y: f64) -> f64 {
+        Some(round(dtype, y)).filter(|rounded| rounded.is_finite() || self.reach == 0.0).unwrap_or(y)
     }
 
     /// From half the reach to all of it, with either sign.
@@ -133,14 +157,22 @@ impl Rounding {
 }
 
 /// The `count` sums of a node that adds up its first operand, or products of it. That has these `magnitudes`.
-fn sums(ir: &Ir, node: NodeId, args: &[&Table], magnitudes: &Table, count: usize, call: &Call) -> Result<Vec<Sum>> {
-    let (real, op, shape) = (ir.arithmetic(node), ir[node].op, ir[node].ty.shape);
+fn sums(
+    ir: &Ir,
+    node: NodeId,
+    args: &[&Table],
+    magnitudes: &Table,
+    count: usize,
+    call: &Call,
+    round: Round<'_>,
+) -> Result<Vec<Sum>> {
+    let (op, shape) = (ir[node].op, ir[node].ty.shape);
     let (rows, mut sums) = (ir[ir[node].args[0]].ty.shape, vec![Sum::default(); count]);
     let targets = op.map().map_or(Ok(Vec::new()), |map| targets(ir, map, call))?;
     let other: Vec<f64> = args.get(1).into_iter().flat_map(|table| table.iter().copied()).collect();
     let (size, inner, outer) = (rows.size(), rows.last(), shape.last());
     for (at, (&x, &magnitude)) in args[0].iter().zip(magnitudes).enumerate() {
-        let mut add = |to: usize, factor: f64| sums[to].add(real, x, magnitude, factor);
+        let mut add = |to: usize, factor: f64| sums[to].add(round, x, magnitude, factor);
         match op {
             Op::Reduce(_, axis) => {
                 let (length, stride) = (rows.dim(axis.into()), rows.stride(axis.into()));
@@ -149,7 +181,7 @@ fn sums(ir: &Ir, node: NodeId, args: &[&Table], magnitudes: &Table, count: usize
             Op::Aggregate(..) => {
                 let to = targets[at / size] as usize * size + at % size;
                 add(to, 1.0);
-                sums[to].end_row(real);
+                sums[to].end_row(round);
             }
             _ => {
                 let (line, k, matrix) = (at / inner, at % inner, targets[at / size] as usize * inner * outer);
@@ -167,6 +199,8 @@ fn sums(ir: &Ir, node: NodeId, args: &[&Table], magnitudes: &Table, count: usize
     Ok(sums)
 }
 
+type Round<'a> = &'a dyn Fn(f64) -> f64;
+
 /// A sum that is rounded after each term.
 #[derive(Clone, Copy, Default)]
 struct Sum {
@@ -177,36 +211,32 @@ struct Sum {
     /// The sum of the terms' magnitudes, and the same with those of the inner terms.
     magnitude: f64,
     inner: f64,
-    /// The sum of the squares of the partial sums, each of which is rounded.
+    /// The sum of the squares of the partial sums, each of which a plain loop would round.
     partials: f64,
     /// Whether there is anything to round: several terms, or a product.
     is_rounded: bool,
 }
 
 impl Sum {
-    fn add(&mut self, real: DType, x: f64, inner: f64, factor: f64) {
+    fn add(&mut self, round: Round<'_>, x: f64, inner: f64, factor: f64) {
         let (term, inner) = (x * factor, inner * factor.abs());
         if term != 0.0 {
             self.is_rounded |= self.magnitude > 0.0 || factor.abs() != 1.0;
-            self.part = round(real, self.part + round(real, term));
+            self.part = round(self.part + round(term));
             self.magnitude += term.abs();
             self.inner += inner;
             self.partials += (self.ended + self.part).powi(2);
         }
     }
 
-    fn end_row(&mut self, real: DType) {
+    fn end_row(&mut self, round: Round<'_>) {
         self.rows += 1;
         if self.rows == PART {
-            (self.ended, self.part, self.rows) = (self.value(real), 0.0, 0);
+            (self.ended, self.part, self.rows) = (round(self.ended + self.part), 0.0, 0);
         }
     }
 
-    fn value(self, real: DType) -> f64 {
-        round(real, self.ended + self.part)
-    }
-
-    /// What one rounding is of. A long sum of like signs has a greater error as written, which is counted too.
+    /// What one rounding is of. A long sum of like signs has a greater error in a plain loop, which is counted too.
     fn size(self) -> f64 {
         if self.is_rounded { self.inner * (self.partials.sqrt() / self.magnitude).max(1.0) } else { 0.0 }
     }
@@ -227,15 +257,6 @@ fn unit(dtype: DType) -> f64 {
         DType::BF16 => 2f64.powi(-8),
         DType::F32 => 2f64.powi(-24),
         _ => f64::EPSILON,
-    }
-}
-
-fn greatest(dtype: DType) -> f64 {
-    match dtype {
-        DType::F16 => half::f16::MAX.into(),
-        DType::BF16 => half::bf16::MAX.into(),
-        DType::F32 => f32::MAX.into(),
-        _ => f64::MAX,
     }
 }
 

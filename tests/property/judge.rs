@@ -41,10 +41,10 @@ impl Judge {
         Ok(())
     }
 
-    /// How many elements have a finite allowance, and how many there are.
+    /// How many elements are held to a value, and how many there are.
     pub fn counts(&self) -> [usize; 2] {
         let all = || self.allowed.iter().flatten();
-        [all().filter(|allowed| allowed.is_finite()).count(), all().count()]
+        [all().filter(|allowed| **allowed < f64::MAX).count(), all().count()]
     }
 
     fn draw(&mut self) {
@@ -58,12 +58,13 @@ impl Judge {
         for ((allowed, drawn), exact) in self.allowed.iter_mut().zip(drawn).zip(&self.exact) {
             for ((allowed, drawn), exact) in allowed.iter_mut().zip(drawn.numbers).zip(&exact.numbers) {
                 let error = (drawn - exact).abs() * FACTOR / reach.max(1.0);
-                // That a moved result is not finite excuses nothing.
-                if error.is_finite() {
-                    *allowed = allowed.max(error);
-                } else if reach == 0.0 {
-                    *allowed = f64::INFINITY;
-                }
+                *allowed = allowed.max(match error {
+                    _ if error.is_finite() => error,
+                    _ if reach == 0.0 => f64::INFINITY,
+                    // One rounding of its terms is past the range, so it has no digits. It must still be finite.
+                    f64::INFINITY => f64::MAX,
+                    _ => 0.0,
+                });
             }
         }
         self.draws += 1;
