@@ -245,3 +245,21 @@ fn a_saved_program_serves_every_budget_and_size() {
     assert_eq!(found, losses(&program));
     assert!(!profile.spans().iter().any(|span| span.frames.contains(&"generate kernels".into())));
 }
+
+/// Such sums lie behind a tile's tables, whose size is no multiple of a vector's.
+#[test]
+fn a_sum_too_wide_for_the_stack_follows_a_network() {
+    let (graph, width) = (Graph::new(3, [(0, 1), (2, 1), (1, 0)]).unwrap(), 4100);
+    let program = Program::trace(|t| {
+        let vertices = t.vertices("vertices");
+        let (g, x) = (t.edges("g", vertices, vertices), vertices.input("x", [width]));
+        let weight = differences(g, x.slice(0, ..3)).linear(t, 1).tanh();
+        t.output("y", sum(g, weight * g.map(|u, _| u.get(x))));
+    })
+    .unwrap();
+    let [found, exact] = [Device::cpu(), Device::reference()].map(|device| {
+        let inputs = Inputs::new().graph("g", &graph).tensor("x", &tensor(&device, [3, width], &random(3 * width, 0)));
+        numbers(&program.run(&program.init(&device, 0).unwrap(), &inputs, "y").unwrap())
+    });
+    assert_close("the sum", &found, &exact, 1e-5);
+}

@@ -58,7 +58,7 @@ impl Room {
         let strands = workers.choices.strands.min(all().map(|tiles| tiles.len()).max().unwrap_or(0));
         Self {
             rows,
-            own_bytes: (rows * tiles.row_bytes + accumulators).next_multiple_of(64),
+            own_bytes: table_bytes(tiles, rows) + accumulators.next_multiple_of(64),
             threads: workers.count.min(strands),
             slot_bytes: tiles.steps.iter().map(outer_bytes).sum(),
             strands,
@@ -129,7 +129,7 @@ unsafe fn run_tile(tiles: &Tiles<'_, Library>, [first, end]: [u32; 2], place: &P
             TileStep::Kernel { kernel, launch, words } => {
                 let word = |(arg, table): (&Arg<_>, _)| if *arg == Arg::Key { place.key } else { address(table) };
                 let words: SmallVec<[u64; 32]> = launch.args.iter().zip(words).map(word).collect();
-                let accumulators = place.scratch + (place.room * tiles.row_bytes) as u64;
+                let accumulators = place.scratch + table_bytes(tiles, place.room) as u64;
                 // SAFETY: this is a run of whole targets, whose rows the scratch tables have room for.
                 unsafe { (kernel.entry)(words.as_ptr(), [first, first, end, NONE].as_ptr(), 0, 0, accumulators) }
             }
@@ -159,6 +159,11 @@ pub(super) unsafe fn scatter(scatter: &Scatter<'_, Library>, workers: &Workers<'
         // SAFETY: the lists have an entry for each group and row, and no two groups have the same target.
         unsafe { (kernel.entry)(words.as_ptr(), item.as_ptr(), 0, 0, 0) }
     })
+}
+
+/// Whole cache lines, since the accumulators that follow are aligned vectors.
+fn table_bytes(tiles: &Tiles<'_, Library>, room: usize) -> usize {
+    (room * tiles.row_bytes).next_multiple_of(64)
 }
 
 fn accumulator_bytes(step: &TileStep<'_, Library>) -> usize {
